@@ -1,0 +1,1 @@
+"""The maths of training: tensors in, tensors out."""

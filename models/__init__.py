@@ -1,0 +1,1 @@
+"""Networks and sampling. Videos and latents are [batch, channel, frame, row, column]."""

@@ -1,0 +1,1 @@
+"""Differentiable maps between latents and pixels."""

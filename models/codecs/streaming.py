@@ -1,0 +1,80 @@
+"""Decoding, and its gradient, one latent frame at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from models.protocols import FrameObserver
+
+# What a decoder carries from frame to frame: tensors and markers. Empty before the first frame.
+State = list[Any]
+StateCotangent = list[Tensor | None]
+
+
+class StreamingDecoder(nn.Module):
+    """A causal decoder defined by `step`. Only one frame's graph is ever alive."""
+
+    channels: int
+    time_stride: int
+    space_stride: int
+
+    def __init__(self, gradient: str) -> None:
+        super().__init__()
+        if gradient not in ("truncated", "exact"):
+            raise ValueError(f"gradient must be truncated or exact, not {gradient}")
+        self.exact = gradient == "exact"
+
+    def step(self, latent: Tensor, state: State) -> tuple[Tensor, State]:
+        """Decode one latent frame without changing `state`."""
+        raise NotImplementedError
+
+    def stream(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
+        state: State = []
+        for chunk in chunks:
+            for latent in chunk.split(1, 2):
+                frames, state = self.step(latent, state)
+                yield frames
+
+    def decode(self, latents: Tensor) -> Tensor:
+        return torch.cat(list(self.stream([latents])), 2)
+
+    @torch.no_grad()
+    def pull_back(self, latents: Tensor, cotangent: Tensor, observe: FrameObserver | None = None) -> Tensor:
+        result = torch.empty_like(latents)
+
+        def differentiate(index: int, state: State, later: StateCotangent) -> tuple[State, StateCotangent]:
+            span = slice(max(0, (index - 1) * self.time_stride + 1), index * self.time_stride + 1)
+            latent = latents[:, :, index : index + 1].detach().requires_grad_()
+            state = [s.detach().requires_grad_(self.exact) if isinstance(s, Tensor) else s for s in state]
+            with torch.enable_grad():
+                frames, after = self.step(latent, state)
+            if observe is not None:
+                observe(span, frames.detach())
+            carried = [(s, c) for s, c in zip(after, later, strict=False) if c is not None and s.requires_grad]
+            outputs, cotangents = zip((frames, cotangent[:, :, span].to(frames.dtype)), *carried, strict=True)
+            torch.autograd.backward(outputs, cotangents)
+            assert latent.grad is not None
+            result[:, :, index : index + 1] = latent.grad
+            return after, [s.grad if isinstance(s, Tensor) else None for s in state]
+
+        def reverse(start: int, stop: int, state: State, later: StateCotangent) -> StateCotangent:
+            """Visit frames last to first. Halving holds log2(frames) states where a list would hold them all."""
+            if stop - start == 1:
+                return differentiate(start, state, later)[1]
+            middle, ahead = (start + stop) // 2, state
+            for index in range(start, middle):
+                ahead = self.step(latents[:, :, index : index + 1], ahead)[1]
+            later = reverse(middle, stop, ahead, later)
+            del ahead
+            return reverse(start, middle, state, later)
+
+        if self.exact:
+            reverse(0, latents.shape[2], [], [])
+        else:
+            state: State = []
+            for index in range(latents.shape[2]):
+                state = differentiate(index, state, [])[0]
+        del reverse  # it refers to itself, which would keep the tensors until the next collection
+        return result

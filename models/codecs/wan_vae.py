@@ -1,0 +1,63 @@
+"""The Wan2.1 VAE on the generator's normalised latents."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from diffusers import AutoencoderKLWan
+from safetensors import SafetensorError
+from torch import Tensor
+
+from models.codecs.streaming import State, StreamingDecoder
+from models.errors import ModelError
+from models.hub import Pretrained, read_config, seeded
+from models.protocols import Fingerprint
+
+
+class WanVAE(StreamingDecoder):
+    time_stride = 4
+    space_stride = 8
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(
+        self, model: str, gradient: str = "truncated", architecture: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(gradient)
+        self.source = Pretrained(model, architecture, subfolder="vae")
+        self.vae = _load(self.source).eval().requires_grad_(False)
+        config = self.vae.config
+        self.channels = config.z_dim
+        self.vae.clear_cache()
+        self.slots = len(self.vae._feat_map)
+        self.register_buffer("mean", torch.tensor(config.latents_mean).view(1, -1, 1, 1, 1))
+        self.register_buffer("deviation", torch.tensor(config.latents_std).view(1, -1, 1, 1, 1))
+
+    def fingerprint(self) -> Fingerprint:
+        return {"kind": "wan_vae", "weights": self.source.digest()}
+
+    def step(self, latent: Tensor, state: State) -> tuple[Tensor, State]:
+        carried = list(state) or [None] * self.slots
+        hidden = self.vae.post_quant_conv((latent * self.deviation + self.mean).to(self.mean.dtype))
+        frames = self.vae.decoder(hidden, feat_cache=carried, feat_idx=[0], first_chunk=not state)
+        return (frames.clamp(-1, 1) + 1) / 2, carried
+
+    def encode(self, videos: Tensor) -> Tensor:
+        latents = self.vae.encode((2 * videos - 1).to(self.mean.dtype)).latent_dist.mode()
+        return (latents.to(videos.dtype) - self.mean) / self.deviation
+
+
+def _load(source: Pretrained) -> Any:
+    if source.folder is None:
+        with seeded(0):
+            return AutoencoderKLWan(**source.architecture)
+    config = read_config(source.folder)
+    if config.get("_class_name") != "AutoencoderKLWan" or config.get("patch_size"):
+        raise ModelError(f"{source.name} is not a Wan2.1 VAE in diffusers' layout, such as the `vae` folder of one.")
+    try:
+        vae, report = AutoencoderKLWan.from_pretrained(source.folder, use_safetensors=True, output_loading_info=True)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise ModelError(f"{source.name} cannot be loaded: {error}. Download it again.") from error
+    if report["missing_keys"]:
+        raise ModelError(f"{source.name} lacks weights such as {report['missing_keys'][0]}. Download it again.")
+    return vae

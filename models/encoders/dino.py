@@ -1,0 +1,51 @@
+"""DINOv2 and DINOv3, frame by frame."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+from transformers import AutoModel
+
+from models.encoders.layered import LayeredEncoder
+from models.encoders.preprocess import normalize, resize, spaced_frames
+from models.errors import ModelError
+from models.hub import Pretrained
+
+
+class Dino(LayeredEncoder):
+    """Patch tokens after the final norm, on evenly spaced frames squashed to a square."""
+
+    def __init__(
+        self,
+        model: str,
+        layers: Sequence[int],
+        frames: int,
+        size: int,
+        tokens: int | None = None,
+        pool: Sequence[int] | None = None,
+        architecture: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(layers, tokens, pool, frames=frames, size=size)
+        source = Pretrained(model, architecture)
+        config = source.config()
+        if not config.model_type.startswith(("dinov2", "dinov3_vit")):
+            raise ModelError(f"{model} is a {config.model_type} model, not DINOv2 or a DINOv3 ViT.")
+        if size % config.patch_size:
+            raise ValueError(f"size must be a multiple of the patch size, {config.patch_size}")
+        config = source.config(num_hidden_layers=self.depth(config.num_hidden_layers), out_features=None, out_indices=None)
+        self.network = source.load(AutoModel, config)
+        self.digest = source.digest
+        self.frames, self.size, self.side = frames, size, size // config.patch_size
+
+    def view(self, videos: Tensor) -> Tensor:
+        return resize(spaced_frames(videos, self.frames, "DINO"), self.size, self.size)
+
+    def forward(self, videos: Tensor) -> list[Tensor]:
+        network = self.network
+        images = normalize(self.view(videos)).transpose(1, 2).flatten(0, 1)
+        third = network.config.model_type == "dinov3_vit"
+        blocks, norm = (network.model.layer, network.norm) if third else (network.encoder.layer, network.layernorm)
+        states = self.tap(blocks, lambda: network(pixel_values=images))
+        grid = (len(videos), self.frames, self.side, self.side, -1)
+        # Class and register tokens come first.
+        return [self.reduce(norm(state[:, -self.side**2 :]).reshape(grid)) for state in states]

@@ -1,0 +1,57 @@
+"""V-JEPA 2."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+from transformers import AutoModel
+
+from models.encoders.layered import LayeredEncoder
+from models.encoders.preprocess import normalize, require_frames, resize_and_crop
+from models.errors import ModelError
+from models.hub import Pretrained
+
+
+class VJepa2(LayeredEncoder):
+    """Block outputs on the last frames of a video, centre-cropped."""
+
+    def __init__(
+        self,
+        model: str,
+        layers: Sequence[int],
+        frames: int,
+        short_side: int,
+        size: int,
+        final_norm: bool = False,
+        tokens: int | None = None,
+        pool: Sequence[int] | None = None,
+        architecture: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(layers, tokens, pool, frames=frames, short_side=short_side, size=size, final_norm=final_norm)
+        source = Pretrained(model, architecture)
+        # The rotary embedding finds rows and columns from crop_size, so it must be the real size.
+        config = source.config(crop_size=size)
+        if config.model_type != "vjepa2":
+            raise ModelError(f"{model} is a {config.model_type} model, not V-JEPA 2.")
+        if size % config.patch_size or frames % config.tubelet_size or short_side < size:
+            raise ValueError(
+                f"size must be a multiple of {config.patch_size} and at most short_side, "
+                f"and frames a multiple of {config.tubelet_size}"
+            )
+        config.num_hidden_layers = self.depth(config.num_hidden_layers)
+        config.pred_num_hidden_layers = 0
+        self.network = source.load(AutoModel, config).encoder
+        self.digest = source.digest
+        self.frames, self.short_side, self.size, self.final_norm = frames, short_side, size, final_norm
+        self.grid = (frames // config.tubelet_size, size // config.patch_size, size // config.patch_size)
+
+    def view(self, videos: Tensor) -> Tensor:
+        require_frames(videos, self.frames, "V-JEPA 2")
+        return resize_and_crop(videos[:, :, -self.frames :], self.short_side, self.size)
+
+    def forward(self, videos: Tensor) -> list[Tensor]:
+        pixels = normalize(self.view(videos)).transpose(1, 2)
+        states = self.tap(self.network.layer, lambda: self.network(pixel_values_videos=pixels))
+        if self.final_norm:
+            states = [self.network.layernorm(state) for state in states]
+        return [self.reduce(state.unflatten(1, self.grid)) for state in states]

@@ -1,0 +1,67 @@
+"""A frozen Wan transformer as an encoder of latents, which needs no decoding."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import init_empty_weights
+from diffusers import WanTransformer3DModel
+from torch import Tensor
+
+from models.encoders.layered import LayeredEncoder
+from models.hub import RANDOM, Pretrained, seeded
+from models.rollout import add_noise
+from models.weights.read import Weights, open_weights
+
+
+class WanLatent(LayeredEncoder):
+    """Block outputs for a whole video at one noise level, with one fixed noise draw and an empty text."""
+
+    reads = "latents"
+    noise: Tensor
+
+    def __init__(
+        self,
+        model: str,
+        layers: Sequence[int],
+        timestep: float = 300,
+        key: str | None = None,
+        tokens: int | None = None,
+        pool: Sequence[int] | None = None,
+        architecture: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(layers, tokens, pool, timestep=float(timestep))
+        if not 0 <= timestep < 1000:
+            raise ValueError(f"timestep must be in [0, 1000), not {timestep}")
+        weights = None if model == RANDOM else open_weights(model, key)
+        shape = dict(architecture or {}) if weights is None else dict(weights.architecture)
+        shape["num_layers"] = self.depth(shape["num_layers"])
+        self.network: Any
+        if weights is None:
+            with seeded(0):
+                self.network = WanTransformer3DModel(**shape)
+            self.digest = Pretrained(model, architecture).digest
+        else:
+            with init_empty_weights(include_buffers=False):
+                self.network = WanTransformer3DModel(**shape)
+            kept = {n: weights.tensors[n].float() for n in self.network.state_dict() if n in weights.tensors}
+            Weights(kept, shape, model).require_fit(self.network)
+            self.network.load_state_dict(kept, assign=True)
+            self.digest = weights.digest
+        self.eval().requires_grad_(False)
+        self.timestep = timestep
+        self.register_buffer("noise", torch.empty(0), persistent=False)
+
+    def forward(self, videos: Tensor) -> list[Tensor]:
+        config = self.network.config
+        if self.noise.shape != videos.shape[1:]:
+            draw = np.random.RandomState(0).standard_normal(tuple(videos.shape[1:]))
+            self.noise = torch.as_tensor(draw).to(videos)
+        noisy = add_noise(videos, self.noise, self.timestep / 1000)
+        timestep = videos.new_full((len(videos),), self.timestep)
+        # All positions of an empty text are alike, so one stands for the 512.
+        text = videos.new_zeros(len(videos), 1, config.text_dim)
+        states = self.tap(self.network.blocks, lambda: self.network(noisy, timestep, text))
+        grid = [side // patch for side, patch in zip(videos.shape[2:], config.patch_size, strict=True)]
+        return [self.reduce(state.unflatten(1, grid)) for state in states]

@@ -1,0 +1,106 @@
+"""The Wan2.1 transformer, run one chunk at a time against a KV cache."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from diffusers.models.transformers.transformer_wan import WanTimeTextImageEmbedding
+from torch import Tensor, nn
+
+from models.generators.wan_block import CausalBlock, Halves, finish, modulate, project, wide
+from models.kv_cache import KVCache
+
+ROTARY_BASE = 10_000.0
+
+
+class CausalWan(nn.Module):
+    """Takes the arguments, and has the parameter names, of diffusers' `WanTransformer3DModel`."""
+
+    _no_split_modules = ("CausalBlock",)  # accelerate's FSDP units
+
+    def __init__(
+        self,
+        *,
+        num_layers: int,
+        num_attention_heads: int,
+        ffn_dim: int,
+        attention_head_dim: int = 128,
+        in_channels: int = 16,
+        out_channels: int = 16,
+        patch_size: Sequence[int] = (1, 2, 2),
+        text_dim: int = 4096,
+        freq_dim: int = 256,
+        eps: float = 1e-6,
+    ) -> None:
+        super().__init__()
+        if patch_size[0] != 1 or attention_head_dim % 2:
+            raise ValueError("patch_size must start with 1 and attention_head_dim must be even")
+        width = num_attention_heads * attention_head_dim
+        patch = (1, patch_size[1], patch_size[2])
+        self.head_width = attention_head_dim
+        self.eps = eps
+        self.patch_embedding = nn.Conv3d(in_channels, width, patch, stride=patch)
+        self.condition_embedder = WanTimeTextImageEmbedding(width, freq_dim, 6 * width, text_dim)
+        self.blocks = nn.ModuleList(
+            CausalBlock(width, ffn_dim, num_attention_heads, cross_attn_norm=True, eps=eps)
+            for _ in range(num_layers)
+        )
+        self.proj_out = nn.Linear(width, out_channels * math.prod(patch))
+        self.scale_shift_table = nn.Parameter(torch.randn(1, 2, width) / width**0.5)
+        self.tune(recompute=False, compiled=False)
+
+    def tune(self, *, recompute: bool, compiled: bool) -> None:
+        """Choose activation checkpointing and compilation. Neither wraps a module, so no name changes."""
+        halves = Halves(project, finish)
+        if compiled:
+            halves = Halves(*(torch.compile(half, dynamic=False) for half in halves))
+        for layer, block in enumerate(self.blocks):
+            assert isinstance(block, CausalBlock)
+            block.layer, block.halves, block.recompute = layer, halves, recompute
+
+    def forward(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
+        embedder = self.condition_embedder
+        patches, grid = self._patchify(latents)
+        hidden = wide(F.linear(patches, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias))
+        time = wide(embedder.time_embedder(embedder.timesteps_proj(timestep).to(hidden.dtype)))
+        block_time = wide(embedder.time_proj(embedder.act_fn(time))).unflatten(1, (6, -1))
+        rotation = self._rotation(cache.position, grid, hidden)
+        # The text's keys and values are made once a video, unless they need a gradient.
+        reuse_text = len(cache.text_states) == len(self.blocks) and not torch.is_grad_enabled()
+        text = None if reuse_text else embedder.text_embedder(cache.text.to(hidden.dtype))
+
+        for block in self.blocks:
+            hidden = block(hidden, text, block_time, rotation, cache, write and block is self.blocks[-1])
+        if write:
+            cache.advance(grid[0])
+            return latents
+
+        shift, scale = (self.scale_shift_table + time[:, None]).unbind(1)
+        return self._unpatchify(self.proj_out(modulate(hidden, shift, scale, self.eps)), grid)
+
+    def _patchify(self, latents: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
+        """As a matrix product, the patch convolution is faster and deterministic."""
+        _, high, broad = self.patch_embedding.kernel_size
+        split = latents.unflatten(4, (-1, broad)).unflatten(3, (-1, high))
+        patches = split.permute(0, 2, 3, 5, 1, 4, 6)
+        _, frames, rows, columns = patches.shape[:4]
+        return patches.flatten(4).flatten(2, 3), (frames, rows, columns)
+
+    def _unpatchify(self, patches: Tensor, grid: tuple[int, int, int]) -> Tensor:
+        _, high, broad = self.patch_embedding.kernel_size
+        split = patches.reshape(len(patches), *grid, high, broad, -1)
+        return split.permute(0, 6, 1, 2, 4, 3, 5).flatten(5, 6).flatten(3, 4)
+
+    def _rotation(self, first_frame: int, grid: tuple[int, int, int], like: Tensor) -> Tensor:
+        """Cosines and sines, [frames, tokens, 1, head_width / 2, 2]. No table, so no longest video."""
+        space = 2 * (self.head_width // 6)
+        angles = []
+        for axis, width in enumerate((self.head_width - 2 * space, space, space)):
+            start = first_frame if axis == 0 else 0
+            positions = torch.arange(start, start + grid[axis], dtype=torch.float64, device=like.device)
+            exponents = torch.arange(0, width, 2, dtype=torch.float64, device=like.device) / -width
+            shape = [grid[axis] if other == axis else 1 for other in range(3)]
+            angles.append(torch.outer(positions, ROTARY_BASE**exponents).view(*shape, -1).expand(*grid, -1))
+        angle = torch.cat(angles, -1).flatten(1, 2).unsqueeze(2)
+        return torch.stack((angle.cos(), angle.sin()), -1).to(like.dtype)

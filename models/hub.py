@@ -1,0 +1,158 @@
+"""Finding, identifying and loading pretrained models, from a hub id or a local path."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError, HFValidationError
+from safetensors import SafetensorError
+
+from models.errors import ModelError
+
+RANDOM = "random"  # the explicit request for untrained weights; never a fallback
+MODEL_FILES = ("*.json", "*.safetensors", "*.model", "vocab.txt")
+WHOLE_DIGEST_BYTES = 2 << 30
+
+
+def locate(model: str, subfolder: str = "", files: Sequence[str] = MODEL_FILES) -> Path:
+    """The local file or folder of `model`, downloaded if need be. `subfolder` is used where it exists.
+
+    A hub id may go on to name a file or folder in the repository: `owner/name/path/in/repo`.
+    """
+    path = Path(model).expanduser()
+    if not path.exists():
+        if model.startswith(("/", ".", "~")) or "/" not in model or Path(path.parts[0]).is_dir():
+            raise ModelError(f"{model} does not exist. Give an existing file or folder, or a hub id (owner/name).")
+        path = _download(model, subfolder, files)
+    return path / subfolder if subfolder and (path / subfolder).is_dir() else path
+
+
+def _download(model: str, subfolder: str, files: Sequence[str]) -> Path:
+    owner, name, *inside = model.split("/")
+    repository, inner = f"{owner}/{name}", "/".join(inside)
+    attempts = [[inner, f"{inner}/*"]] if inner else [[f"{subfolder}/{f}" for f in files]] * bool(subfolder)
+    try:
+        for patterns in attempts:
+            root = Path(snapshot_download(repository, allow_patterns=patterns))
+            if (root / (inner or subfolder)).exists():
+                return root / inner
+        if inner:
+            raise ModelError(f"The repository {repository} has no {inner}. Check the name on its page.")
+        return Path(snapshot_download(repository, allow_patterns=list(files), ignore_patterns=["*/*"]))
+    except GatedRepoError as error:
+        raise ModelError(
+            f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, "
+            "then run `hf auth login`. Or give the path of a local copy."
+        ) from error
+    except (OSError, HFValidationError) as error:
+        raise ModelError(
+            f"{model} is neither a local path nor a model that can be fetched ({type(error).__name__}). "
+            f"Check the name and your access, or run `hf download {repository}` on a machine with a "
+            "network and give the folder's path."
+        ) from error
+
+
+def digest_files(files: Iterable[Path]) -> str:
+    """A digest of contents, not names. Files over 2 GiB are sampled at 4,096 places."""
+    digest = hashlib.sha256()
+    for file in files:
+        size = file.stat().st_size
+        with file.open("rb") as stream:
+            if size <= WHOLE_DIGEST_BYTES:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+                continue
+            digest.update(str(size).encode())
+            for offset in range(0, size, size // 4096):
+                stream.seek(offset)
+                digest.update(stream.read(16_384))
+    return digest.hexdigest()[:16]
+
+
+def digest_json(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "config.json").read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"{folder} has no readable config.json. Point at the model's own folder.") from error
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Initialise modules reproducibly without disturbing the global random state."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+class Pretrained:
+    """Where a frozen model's weights come from. `architecture` describes the model only when it is `random`."""
+
+    def __init__(self, model: str, architecture: Mapping[str, Any] | None = None, subfolder: str = "") -> None:
+        self.name = model
+        self.architecture = dict(architecture or {})
+        self.folder = None if model == RANDOM else locate(model, subfolder)
+        if self.folder is not None and not self.files:
+            raise ModelError(
+                f"{model} is not a folder with .safetensors weights. Pickled weights are not read; "
+                "give the folder that `save_pretrained` writes."
+            )
+
+    @property
+    def files(self) -> list[Path]:
+        return [] if self.folder is None else sorted(self.folder.glob("*.safetensors"))
+
+    def digest(self) -> str:
+        if self.folder is None:
+            return f"random-{digest_json(self.architecture)}"
+        config = {k: v for k, v in read_config(self.folder).items() if k[0] != "_" and "version" not in k}
+        return digest_json([digest_files(self.files), config])
+
+    def config(self, **changes: Any) -> Any:
+        """The transformers config."""
+        from transformers import AutoConfig
+
+        try:
+            if self.folder is None:
+                return AutoConfig.for_model(**self.architecture | changes)
+            return AutoConfig.from_pretrained(self.folder, trust_remote_code=False, **changes)
+        except (OSError, ValueError) as error:
+            raise ModelError(f"{self.name} has no config that transformers can read: {error}") from error
+
+    def load(self, auto_class: Any, config: Any, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
+        """A frozen transformers model. A weight that the files lack is an error, never left random."""
+        if self.folder is None:
+            with seeded(0):
+                model = auto_class.from_config(config, dtype=dtype, **options)
+            return model.eval().requires_grad_(False)
+        try:
+            with _quiet_transformers():
+                model, report = auto_class.from_pretrained(
+                    self.folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
+                )
+        except (OSError, RuntimeError, ValueError, SafetensorError) as error:
+            raise ModelError(f"{self.name} cannot be loaded: {error}. Download it again.") from error
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+            raise ModelError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Is it the right model?")
+        return model.eval().requires_grad_(False)
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Dropped blocks are deliberate, and missing weights are reported by the caller."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)

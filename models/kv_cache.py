@@ -1,0 +1,67 @@
+"""The keys and values of a video's past, in buffers allocated once."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class KVCache:
+    """Holds `capacity` latent frames. Past that, the oldest frames after the `sink` are overwritten.
+
+    Keys are stored after rotation, so their order does not matter and the buffer is a ring.
+    Not a dataclass or dict: FSDP copies those on the way into a module, which loses writes.
+    """
+
+    def __init__(self, text: Tensor, capacity: int, sink: int = 0) -> None:
+        self.text = text  # [batch, positions, width]
+        self.capacity = capacity
+        self.sink = sink
+        self.position = 0  # latent frames written so far
+        self.text_states: dict[int, tuple[Tensor, Tensor]] = {}
+        self._buffers: dict[int, list[Tensor]] = {}
+
+    def extend(self, layer: int, position: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Place a chunk's [batch, frames, tokens, heads, width] states; return all it may attend to.
+
+        The chunk's slots are scratch space until `advance`. The past carries no gradient.
+        """
+        if position != self.position:
+            raise RuntimeError(
+                "The KV cache moved on before the backward pass of an earlier chunk. "
+                "Call backward before the next cache write."
+            )
+        if layer not in self._buffers:
+            shape = (len(key), self.capacity, *key.shape[2:])
+            self._buffers[layer] = [key.new_empty(shape), value.new_empty(shape)]
+        frames = key.shape[1]
+        runs, visible = self._runs(frames), min(position + frames, self.capacity)
+        keys, values = self._buffers[layer]
+        return _Place.apply(key, keys, runs, visible), _Place.apply(value, values, runs, visible)
+
+    def advance(self, frames: int) -> None:
+        self.position += frames
+
+    def _runs(self, frames: int) -> list[slice]:
+        """The slots of the next frames, as contiguous runs."""
+        runs: list[slice] = []
+        for frame in range(self.position, self.position + frames):
+            slot = frame if frame < self.sink else self.sink + (frame - self.sink) % (self.capacity - self.sink)
+            start = runs.pop().start if runs and runs[-1].stop == slot else slot
+            runs.append(slice(start, slot + 1))
+        return runs
+
+
+class _Place(torch.autograd.Function):
+    """Concatenation with the past that copies only the new frames."""
+
+    @staticmethod
+    def forward(context: Any, new: Tensor, buffer: Tensor, runs: list[slice], visible: int) -> Tensor:
+        context.runs = runs
+        for run, part in zip(runs, new.split([r.stop - r.start for r in runs], 1), strict=True):
+            buffer[:, run] = part
+        return buffer[:, :visible].detach()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        return torch.cat([gradients[0][:, run] for run in context.runs], 1), None, None, None

@@ -1,0 +1,65 @@
+"""Low-rank adapters through peft, under names that do not depend on its wrappers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from models.errors import ModelError
+
+ADAPTER_FILE = "pytorch_lora_weights.safetensors"
+
+
+def add_adapters(module: nn.Module, rank: int, alpha: float, targets: Sequence[str]) -> None:
+    """Adapt the linear layers of the blocks whose names end in one of `targets`, and freeze the rest."""
+    from peft import LoraConfig, inject_adapter_in_model
+
+    linear = [n for n, m in module.named_modules() if isinstance(m, nn.Linear) and n.startswith("blocks.")]
+    matches = {target: [name for name in linear if f".{name}".endswith(f".{target}")] for target in targets}
+    if unmatched := [target for target, names in matches.items() if not names]:
+        example = ", ".join(name.split(".", 2)[2] for name in linear if name.startswith("blocks.0."))
+        raise ModelError(f"lora.targets {unmatched} match no linear layer. A block has: {example}.")
+    chosen = sorted({name for names in matches.values() for name in names})
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=chosen), module)  # type: ignore[arg-type]
+
+
+def plain_name(name: str) -> str:
+    return name.replace(".base_layer.", ".").replace(".default.", ".")
+
+
+def is_adapter(name: str) -> bool:
+    return ".lora_" in name
+
+
+def initial_adapter(name: str, shape: Sequence[int], seed: int) -> Tensor:
+    """peft's initialisation, as a function of the seed so that every rank draws the same matrix."""
+    if ".lora_B." in name:
+        return torch.zeros(shape)
+    bound = shape[1] ** -0.5
+    return torch.empty(shape).uniform_(-bound, bound, generator=torch.Generator().manual_seed(seed))
+
+
+class Merged(Mapping[str, Tensor]):
+    """`base` with the trained tensors in place and the adapters folded in, computed on access."""
+
+    def __init__(self, base: Mapping[str, Tensor], trained: Mapping[str, Tensor], scale: float) -> None:
+        self.base, self.trained, self.scale = base, trained, scale
+        self.names = set(trained)
+
+    def __getitem__(self, name: str) -> Tensor:
+        weight = self.trained[name] if name in self.names else self.base[name].float()
+        down, up = (name.removesuffix("weight") + f"lora_{side}.weight" for side in "AB")
+        if down not in self.names:
+            return weight
+        return weight + self.scale * (self.trained[up] @ self.trained[down])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.base or [name for name in self.trained if not is_adapter(name)])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def adapter_tensors(trained: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:
+    """For diffusers' `load_lora_weights`. The scale is folded into B, so no loader can lose it."""
+    return {f"transformer.{name}": trained[name] * (scale if ".lora_B." in name else 1) for name in trained}

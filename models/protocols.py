@@ -1,0 +1,70 @@
+"""The four kinds of network. A new one is a class like these and a YAML file with `_target_`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, Protocol, Self
+
+import torch
+from torch import Tensor
+
+from models.kv_cache import KVCache
+
+# Everything that decides a model's output, as JSON values and without paths.
+Fingerprint = dict[str, Any]
+FrameObserver = Callable[[slice, Tensor], None]
+
+
+class Generator(Protocol):
+    def __call__(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
+        """Predict `noise - clean` for the chunk at the cache's position.
+
+        With `write`, record the chunk as the past instead; the result is then meaningless.
+        """
+
+
+class Frozen(Protocol):
+    def fingerprint(self) -> Fingerprint: ...
+
+    def to(self, where: torch.device | torch.dtype, /) -> Self: ...
+
+
+class Encoder(Frozen, Protocol):
+    @property
+    def reads(self) -> Literal["pixels", "latents"]: ...
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """A label for each returned tensor, such as its layer."""
+
+    def __call__(self, videos: Tensor) -> list[Tensor]:
+        """Preprocess and encode. Each output is [batch, tokens, channels]."""
+
+
+class Decoder(Frozen, Protocol):
+    """The first latent frame gives one pixel frame, each later one `time_stride`. Pixels are RGB in [0, 1]."""
+
+    channels: int
+    time_stride: int
+    space_stride: int
+
+    def decode(self, latents: Tensor) -> Tensor: ...
+
+    def stream(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Decode consecutive chunks as they arrive."""
+
+    def pull_back(self, latents: Tensor, cotangent: Tensor, observe: FrameObserver | None = None) -> Tensor:
+        """Turn a pixel cotangent into a latent cotangent, showing `observe` the frames it decodes."""
+
+
+class Codec(Decoder, Protocol):
+    def encode(self, videos: Tensor) -> Tensor: ...
+
+
+class TextEncoder(Protocol):
+    """Loads its weights only while it encodes."""
+
+    positions: int  # the generator sees embeddings padded with zeros to this length
+
+    def fingerprint(self) -> Fingerprint: ...
+
+    def encode(self, texts: Iterable[str], device: torch.device) -> Iterator[Tensor]:
+        """One [tokens, width] embedding for each text, without padding."""

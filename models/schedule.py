@@ -1,0 +1,51 @@
+"""How a video is cut into chunks and denoised."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Schedule:
+    levels: tuple[float, ...] = (1.0, 0.75, 0.5, 0.25)  # before the shift
+    first_chunk_levels: tuple[float, ...] | None = None
+    shift: float = 5.0
+    chunk_frames: int = 3  # latent frames
+    window: int | None = None  # latent frames attended to, the chunk and the sink included
+    sink: int = 0  # first latent frames that never leave the window
+    context_sigma: float = 0.0  # noise on a chunk as it enters the cache, in training
+    refine: bool = False  # at inference too, after one more denoising call at that level
+
+    def __post_init__(self) -> None:
+        for name, levels in (("levels", self.levels), ("first_chunk_levels", self.first_chunk_levels)):
+            if levels is None:
+                continue
+            if not levels or levels[0] != 1 or levels[-1] <= 0 or sorted(set(levels))[::-1] != list(levels):
+                raise ValueError(f"{name} must start at 1 and fall, staying above 0; got {list(levels)}")
+        if self.shift <= 0 or self.chunk_frames < 1 or self.sink < 0:
+            raise ValueError("shift and chunk_frames must be above 0, and sink at least 0")
+        if not 0 <= self.context_sigma < 1 or (self.refine and self.context_sigma == 0):
+            raise ValueError("context_sigma must be in [0, 1), and above 0 with refine")
+        if self.window is not None and self.window < self.sink + self.chunk_frames:
+            raise ValueError(
+                f"window ({self.window}) counts the sink and the current chunk, "
+                f"so it must be at least {self.sink + self.chunk_frames}"
+            )
+
+    def shifted(self, level: float) -> float:
+        return self.shift * level / (1 + (self.shift - 1) * level)
+
+    def sigmas(self, first_chunk: bool) -> list[float]:
+        levels = self.first_chunk_levels if first_chunk and self.first_chunk_levels else self.levels
+        return [self.shifted(level) for level in levels]
+
+    @property
+    def exits(self) -> int:
+        """How many equally likely exits make the exit step uniform in every chunk."""
+        return math.lcm(len(self.levels), len(self.first_chunk_levels or self.levels))
+
+    def steps(self, first_chunk: bool, exit_index: int | None) -> list[float]:
+        """The noise levels a chunk visits: up to the exit in training, all of them at inference."""
+        sigmas = self.sigmas(first_chunk)
+        if exit_index is None:
+            return [*sigmas, self.context_sigma] if self.refine else sigmas
+        return sigmas[: exit_index * len(sigmas) // self.exits + 1]

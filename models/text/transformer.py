@@ -1,0 +1,89 @@
+"""Text embeddings from transformers models: UMT5 for Wan, and sentence encoders for the kernel."""
+
+import html
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import ftfy
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from models.errors import ModelError
+from models.hub import Pretrained, digest_files, locate
+from models.protocols import Fingerprint
+
+TOKENIZER_FILES = ("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "*.model", "vocab.txt")
+
+
+class TokenEncoder:
+    """The last hidden state of each token, from UMT5, T5 or a BERT-like model."""
+
+    def __init__(
+        self, model: str, positions: int, dtype: str = "float32", architecture: Mapping[str, Any] | None = None
+    ) -> None:
+        if positions < 2 or dtype not in ("float32", "bfloat16"):
+            raise ValueError("positions must be at least 2, and dtype float32 or bfloat16")
+        self.source = Pretrained(model, architecture, subfolder="text_encoder")
+        self.vocabulary = None if self.source.folder is None else locate(model, "tokenizer", TOKENIZER_FILES)
+        self.positions = positions
+        self.dtype = dtype
+
+    def fingerprint(self) -> Fingerprint:
+        folder = self.vocabulary
+        files = sorted(file for pattern in TOKENIZER_FILES for file in folder.glob(pattern)) if folder else []
+        if folder and not files:
+            raise ModelError(f"{self.source.name} has no tokenizer. Give the folder that holds `tokenizer/` too.")
+        return {
+            "kind": type(self).__name__,
+            "weights": self.source.digest(),
+            "tokenizer": digest_files(files),
+            "positions": self.positions,
+            "dtype": self.dtype,
+        }
+
+    def encode(self, texts: Iterable[str], device: torch.device) -> Iterator[Tensor]:
+        tokenizer, network = self._tokenizer(), self._network().to(device)
+        # One text at a time, so that an embedding never depends on its neighbours' padding.
+        for text in texts:
+            with torch.no_grad():
+                yield self._embed(network, tokenizer, _clean(text), device).cpu()
+
+    def _embed(self, network: Any, tokenizer: Any, text: str, device: torch.device) -> Tensor:
+        tokens = tokenizer(text, truncation=True, max_length=self.positions, return_tensors="pt")
+        return network(input_ids=tokens["input_ids"].to(device)).last_hidden_state[0]
+
+    def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer, ByT5Tokenizer
+
+        if self.vocabulary is None:
+            return ByT5Tokenizer()  # bytes need no files
+        return AutoTokenizer.from_pretrained(self.vocabulary, trust_remote_code=False)
+
+    def _network(self) -> Any:
+        from transformers import AutoModel, AutoModelForTextEncoding
+
+        config = self.source.config()
+        if config.model_type.startswith("siglip"):
+            config = config.get_text_config()
+        auto_class = AutoModelForTextEncoding if config.model_type in ("t5", "mt5", "umt5") else AutoModel
+        return self.source.load(auto_class, config, getattr(torch, self.dtype))
+
+
+class SentenceEncoder(TokenEncoder):
+    """One unit vector a text: the mean over tokens, or SigLIP's pooled output."""
+
+    def _embed(self, network: Any, tokenizer: Any, text: str, device: torch.device) -> Tensor:
+        if network.config.model_type.startswith("siglip"):
+            # SigLIP was trained on lower case, padded to full length, and pools the last position.
+            options = {"padding": "max_length", "truncation": True, "max_length": self.positions}
+            tokens = tokenizer(text.lower(), return_tensors="pt", **options)
+            pooled = network(input_ids=tokens["input_ids"].to(device)).pooler_output
+        else:
+            pooled = super()._embed(network, tokenizer, text, device).mean(0, keepdim=True)
+        return F.normalize(pooled.float(), dim=1)
+
+
+def _clean(text: str) -> str:
+    """As Wan's pipeline does: mend broken Unicode, undo HTML escapes and fold white space."""
+    return " ".join(html.unescape(html.unescape(ftfy.fix_text(text))).split())

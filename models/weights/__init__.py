@@ -1,0 +1,1 @@
+"""Generator weights in their published forms."""

@@ -1,0 +1,75 @@
+"""Writing generator weights for other tools."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from models.weights.names import to_self_forcing
+from models.weights.read import EXPORT_VERSION, SETTINGS_FILE, SETTINGS_KEY, Weights
+
+SHARD_BYTES = 5 << 30
+STEM = "diffusion_pytorch_model"
+
+
+def _settings_text(weights: Weights) -> str:
+    own = {"format_version": EXPORT_VERSION, "architecture": weights.architecture}
+    return json.dumps(weights.settings | own, indent=2) + "\n"
+
+
+def _owned(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """A copy that shares storage with nothing, as safetensors demands and small .pt files need."""
+    return tensor.to(dtype=dtype or tensor.dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def write_diffusers(
+    weights: Weights, folder: Path, dtype: torch.dtype | None = None, shard_bytes: int = SHARD_BYTES
+) -> None:
+    """A folder for `WanTransformer3DModel.from_pretrained`, with one shard in memory at a time."""
+    shards: list[list[str]] = []
+    pending: dict[str, Tensor] = {}
+    total = 0
+
+    def flush() -> None:
+        save_file(pending, folder / f"{len(shards)}.part", metadata={"format": "pt"})
+        shards.append(list(pending))
+        pending.clear()
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in sorted(weights.tensors):
+        tensor = _owned(weights.tensors[name], dtype)
+        if pending and sum(t.nbytes for t in pending.values()) + tensor.nbytes > shard_bytes:
+            flush()
+        pending[name] = tensor
+        total += tensor.nbytes
+    flush()
+
+    weight_map: dict[str, str] = {}
+    for number, names in enumerate(shards):
+        suffix = f"-{number + 1:05d}-of-{len(shards):05d}" if len(shards) > 1 else ""
+        file = (folder / f"{number}.part").rename(folder / f"{STEM}{suffix}.safetensors")
+        file.chmod(folder.stat().st_mode & 0o666)  # safetensors makes private files
+        weight_map |= dict.fromkeys(names, file.name)
+    if len(shards) > 1:
+        _write_json(folder / f"{STEM}.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": weight_map})
+    _write_json(folder / "config.json", {"_class_name": "WanTransformer3DModel", **weights.architecture})
+    (folder / SETTINGS_FILE).write_text(_settings_text(weights), encoding="utf-8")
+
+
+def write_self_forcing(generator: Weights, ema: Weights, file: Path, dtype: torch.dtype | None = None) -> None:
+    """The .pt file that Self Forcing loads. When both sets are one object, it is stored once."""
+
+    def renamed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {to_self_forcing(name): _owned(tensor, dtype) for name, tensor in tensors.items()}
+
+    first = renamed(generator.tensors)
+    second = first if ema is generator else renamed(ema.tensors)
+    torch.save({"generator": first, "generator_ema": second, SETTINGS_KEY: _settings_text(generator)}, file)
+
+
+def _write_json(file: Path, value: Any) -> None:
+    file.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Everything between a validated config and a finished run."""

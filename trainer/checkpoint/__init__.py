@@ -1,0 +1,1 @@
+"""What a run keeps: resumable state, EMA, best state and exports."""

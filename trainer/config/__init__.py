@@ -1,0 +1,1 @@
+"""From command-line overrides to validated, typed settings. Nothing here imports torch."""

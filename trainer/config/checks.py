@@ -1,0 +1,72 @@
+"""Rules that span several settings. They run before any model loads."""
+
+import re
+
+from models.schedule import Schedule
+from trainer.config.schema import Config
+from trainer.errors import UserError
+
+
+def schedule_of(config: Config) -> Schedule:
+    try:
+        return Schedule(**config.sampler.model_dump())
+    except ValueError as error:
+        raise UserError(f"sampler: {error}.") from error
+
+
+def exit_groups(config: Config) -> int:
+    return config.batch.exit_groups or schedule_of(config).exits
+
+
+def check_training(config: Config, ranks: int) -> None:
+    """Raise the first reason why `config` cannot train on this many ranks."""
+    schedule_of(config)
+    if config.loss.enabled:
+        _check_batch(config, ranks)
+        _check_references(config)
+    elif config.continuation.space is None:
+        raise UserError("loss.enabled=false leaves nothing to train on. Set continuation.space=latents.")
+    if config.continuation.space is not None and config.continuation.clips % ranks:
+        raise UserError(f"continuation.clips={config.continuation.clips} must be a multiple of the {ranks} ranks.")
+    if ranks % config.fsdp.replicas or config.fsdp.replicas == ranks > 1:
+        raise UserError(f"fsdp.replicas={config.fsdp.replicas} must divide the {ranks} ranks into groups of 2 or more.")
+    if config.eval.patience and not config.eval.every:
+        raise UserError("eval.patience needs evaluations. Set eval.every above 0.")
+    if shared := sorted(config.encoder.keys() & config.judge.keys()):
+        raise UserError(f"{shared[0]} is both a training encoder and a judge. A judge must be in no loss.")
+    for pattern in config.train.parameters or []:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise UserError(f"train.parameters: '{pattern}' is not a regular expression ({error}).") from error
+
+
+def _check_batch(config: Config, ranks: int) -> None:
+    batch, groups = config.batch, exit_groups(config)
+    if batch.gradient > batch.population:
+        raise UserError(
+            f"batch.gradient={batch.gradient} exceeds batch.population={batch.population}. "
+            "The differentiated videos are a subset of the population: lower the one or raise the other."
+        )
+    unit = groups * ranks
+    if batch.gradient % unit or batch.population % unit:
+        raise UserError(
+            f"batch.population={batch.population} and batch.gradient={batch.gradient} must both be multiples of "
+            f"{unit}: {groups} exit groups, each dealt evenly to {ranks} ranks. Change them, or lower batch.exit_groups."
+        )
+    block = config.loss.arguments.get("block")
+    if isinstance(block, int) and (block < 2 or batch.population % block):
+        raise UserError(f"loss.block={block} must be at least 2 and divide batch.population={batch.population}.")
+
+
+def _check_references(config: Config) -> None:
+    batch = config.batch
+    if config.loss.monte_carlo_share == 0:
+        return
+    if batch.reference_rows < 2:
+        raise UserError("A Monte Carlo term needs batch.reference of at least 2. Raise it, or use loss=nystrom.")
+    if config.loss.references == "matched" and batch.reference_rows != batch.gradient:
+        raise UserError(
+            f"Matched references are the clips of the {batch.gradient} differentiated prompts, so "
+            f"batch.reference={batch.reference} cannot hold. Set it to null, or use loss.references=independent."
+        )

@@ -1,0 +1,246 @@
+"""The types and ranges of the training settings. conf/ holds their defaults and meanings."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+Count = Annotated[int, Field(gt=0, strict=True)]
+Natural = Annotated[int, Field(ge=0, strict=True)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Precision = Literal["fp32", "bf16", "fp64"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
+    )
+
+
+class Component(Section):
+    """A class and its arguments, which the builder checks against the class's signature."""
+
+    model_config = ConfigDict(extra="allow")
+    target: str = Field(alias="_target_")
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Run(Section):
+    dir: str
+    threads: Count | None
+    time_limit_minutes: Positive | None
+    allow_changes: bool | Names
+
+
+class Video(Section):
+    frames: Annotated[int, Field(ge=2)]
+    height: Annotated[int, Field(ge=8, le=8192)]
+    width: Annotated[int, Field(ge=8, le=8192)]
+    fps: Positive
+
+
+class Data(Section):
+    path: str | None
+    cache: str
+    shapes: Count | None
+    root: str | None
+    video_column: str | None
+    caption_column: str | None
+    default_caption: str | None
+    clips_per_video: Count
+    held_out: Annotated[float, Field(gt=0, lt=1)]
+    feature_dtype: Literal["float32", "bfloat16"]
+    workers: Count | None
+    memory_limit_gb: Positive
+    verify: bool
+
+
+class Generator(Section):
+    target: str = Field(alias="_target_")
+    checkpoint: str
+    key: str | None
+    architecture: dict[str, Any]
+
+
+class Sampler(Section):
+    levels: tuple[float, ...]
+    first_chunk_levels: tuple[float, ...] | None
+    shift: Positive
+    chunk_frames: Count
+    window: Count | None
+    sink: Natural
+    context_sigma: Fraction
+    refine: bool
+
+
+class Lora(Section):
+    rank: Count | None
+    alpha: Positive | None
+    targets: Annotated[Names, Field(min_length=1)]
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank if self.alpha and self.rank else 1.0
+
+
+class Codec(Component):
+    training_decoder: Component | None = None
+
+
+class Encoder(Component):
+    weight: NonNegative | list[NonNegative] = 1.0
+    landmarks: Count | None = None
+
+
+class Loss(Component):
+    enabled: bool
+    monte_carlo_share: Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
+    references: Literal["matched", "independent"]
+    landmarks: Count | None
+    bandwidth: Positive
+    bandwidth_multiples: Annotated[tuple[Positive, ...], Field(min_length=1)]
+    prompt_aware: bool
+    prompt_bandwidth: Positive
+
+
+class Continuation(Section):
+    space: str | None
+    clips: Count
+    levels: Literal["schedule", "uniform"]
+
+
+class Train(Section):
+    updates: Natural
+    parameters: Annotated[Names, Field(min_length=1)] | None
+    anchor: NonNegative
+    max_skips: Natural
+    drift_tolerance: Positive | None
+
+
+class Optimizer(Section):
+    lr: NonNegative
+    final_lr: NonNegative | None
+    schedule: Literal["cosine", "linear", "constant"]
+    warmup: Natural
+    horizon: Count
+    betas: tuple[Fraction, Fraction]
+    eps: Positive
+    weight_decay: NonNegative
+    clip: Positive | None
+
+
+class Batch(Section):
+    population: Annotated[int, Field(ge=2, strict=True)]
+    gradient: Count
+    reference: Natural | None
+    exit_groups: Count | None
+    micro: Count
+    micro_replay: Count | None
+    micro_decode: Count | None
+    micro_encode: Count | None
+
+    @property
+    def reference_rows(self) -> int:
+        return self.gradient if self.reference is None else self.reference
+
+    @property
+    def replay_rows(self) -> int:
+        return self.micro_replay or self.micro
+
+    @property
+    def decode_rows(self) -> int:
+        return self.micro_decode or self.micro
+
+    @property
+    def encode_rows(self) -> int:
+        return self.micro_encode or self.decode_rows
+
+
+class Ema(Section):
+    decay: Fraction
+    start: Natural
+
+
+class Eval(Section):
+    every: Natural
+    videos: Annotated[int, Field(ge=4)]
+    previews: Natural
+    seed: Natural
+    weights: Literal["raw", "ema"]
+    metric: str
+    patience: Count | None
+
+
+class Checkpoint(Section):
+    every: Natural
+    keep: Count
+
+
+class Precisions(Section):
+    generator: Precision
+    codec: Precision
+    encoders: Precision
+
+
+class Memory(Section):
+    activation_checkpointing: bool
+    keep_pixels: bool
+    offload: list[Literal["kept", "landmarks", "ema", "optimizer", "frozen"]]
+
+
+class Fsdp(Section):
+    keep_gathered: bool
+    reduce_once: bool
+    replicas: Count
+
+
+class Diagnostics(Section):
+    every: Natural
+    videos: Annotated[int, Field(ge=2)]
+
+
+class Wandb(Section):
+    mode: Literal["auto", "online", "offline", "disabled"]
+    project: str
+    entity: str | None
+    group: str | None
+    name: str | None
+    tags: Names
+    upload_best: bool
+
+
+class Config(Section):
+    seed: Natural
+    run: Run
+    video: Video
+    data: Data
+    generator: Generator
+    sampler: Sampler
+    lora: Lora
+    codec: Codec
+    text_encoder: Component
+    prompt_encoder: Component
+    encoder: Annotated[dict[str, Encoder], Field(min_length=1)]
+    judge: dict[str, Encoder] = {}
+    loss: Loss
+    continuation: Continuation
+    train: Train
+    optimizer: Optimizer
+    batch: Batch
+    ema: Ema
+    eval: Eval
+    checkpoint: Checkpoint
+    precision: Precisions
+    memory: Memory
+    fsdp: Fsdp
+    compile: bool
+    diagnostics: Diagnostics
+    wandb: Wandb
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

@@ -1,0 +1,1 @@
+"""Users' clips: finding, reading and writing them."""

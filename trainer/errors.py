@@ -1,0 +1,9 @@
+"""Errors that end a command with one message and no traceback."""
+
+
+class UserError(Exception):
+    """Something the user can fix. The message names the cause and the fix."""
+
+
+class RankError(UserError):
+    """Another rank failed, and this one stops with it."""

@@ -1,0 +1,1 @@
+"""Scores that say whether training helps."""

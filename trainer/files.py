@@ -1,0 +1,130 @@
+"""Files that appear whole or not at all, and names that are safe to give them."""
+
+import hashlib
+import json
+import math
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trainer.errors import UserError
+
+PARTIAL = ".partial-"
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at; it replaces `target` once complete and on disk."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(target.parent, target.suffix[:16])
+    try:
+        yield partial
+        for path in [*partial.rglob("*"), partial]:
+            sync(path)
+        replaced = partial_path(target.parent)
+        if partial.is_dir() and target.is_dir():
+            target.rename(replaced)
+        partial.replace(target)
+        remove(replaced)
+    finally:
+        remove(partial)
+
+
+def partial_path(folder: Path, suffix: str = "") -> Path:
+    return folder / f"{PARTIAL}{uuid.uuid4().hex[:12]}{suffix}"
+
+
+def remove_partials(folder: Path) -> None:
+    """Clear what killed writers left. Only for the holder of the folder's lock."""
+    for path in list(folder.rglob(f"{PARTIAL}*")):
+        remove(path)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(target: Path, text: str) -> None:
+    with atomic(target) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON: a number that is not finite becomes null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(child) for key, child in item.items()}
+        if isinstance(item, list | tuple):
+            return [finite(child) for child in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent, ensure_ascii=False)
+
+
+def write_json(target: Path, value: Any) -> None:
+    write_text(target, to_json(value, indent=2) + "\n")
+
+
+def read_json(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{file} is damaged ({error}). Restore it from a copy.") from error
+
+
+def write_json_lines(target: Path, rows: Iterable[Any]) -> None:
+    with atomic(target) as partial, partial.open("w", encoding="utf-8") as stream:
+        stream.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def read_json_lines(file: Path) -> list[Any]:
+    """The rows of an append-only log. A line torn by a kill is skipped."""
+    rows = []
+    for line in file.read_bytes().splitlines() if file.exists() else []:
+        try:
+            rows.append(json.loads(line))
+        except ValueError:
+            continue
+    return rows
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def short_hash(text: str, length: int = 8) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:length]
+
+
+def slug(text: str, limit: int = 60) -> str:
+    """Letters, digits and a few marks, at most `limit` bytes; may be empty."""
+    plain = re.sub(r"[^\w.]+", "-", text).encode(errors="ignore")[:limit].decode(errors="ignore")
+    return plain.strip("-.")
+
+
+def require_space(folder: Path, needed: int, purpose: str, fix: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if free < needed:
+        raise UserError(f"{purpose} {size_text(needed)}, but {folder} has {size_text(free)} free. {fix}")
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

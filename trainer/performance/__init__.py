@@ -1,0 +1,1 @@
+"""Measuring and predicting the cost of an update."""

@@ -1,0 +1,1 @@
+"""The reference bank: features of the users' clips and their summaries."""

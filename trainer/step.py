@@ -1,0 +1,120 @@
+"""One update."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+from losses.balance import balance_factor
+from trainer.checkpoint.ema import Ema
+from trainer.config.schema import Diagnostics
+from trainer.continuation import Continuation
+from trainer.corpus import LATENTS
+from trainer.diagnostics import gradient_noise
+from trainer.distributed import Ranks
+from trainer.drift import Drift
+from trainer.gradcache import GradCache, NonFiniteError
+from trainer.gradients import GradientSet
+from trainer.matching import Matching
+from trainer.optimizer import AdamW, learning_rate
+from trainer.phases import Phases
+from trainer.pipeline import Kept, Pause
+from trainer.student import Shards, Student
+
+log = logging.getLogger(__name__)
+
+Metrics = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The penalty strength / 2 |weights - initial|^2."""
+
+    strength: float
+    initial: Shards
+
+
+@dataclass
+class Step:
+    student: Student
+    ranks: Ranks
+    phases: Phases
+    optimizer: AdamW
+    ema: Ema
+    matching: Matching | None
+    continuation: Continuation | None
+    anchor: Anchor | None
+    drift_tolerance: float
+    diagnostics: Diagnostics
+    first_continuation_loss: float | None = None
+
+    def __call__(self, update: int, pause: Pause) -> Metrics:
+        """Do `update`, counted from 1. If it is skipped or interrupted, no state changes."""
+        rate = learning_rate(self.optimizer.settings, update)
+        metrics: Metrics = {"lr": rate, "skipped": 0}
+        cache = self.matching.open(update) if self.matching else None
+        try:
+            gradient = self.gradient(update, cache, metrics, pause)
+            with self.phases("optimizer"):
+                metrics["grad_norm"] = gradient.clip(self.optimizer.settings.clip)
+                if not math.isfinite(metrics["grad_norm"]):
+                    raise NonFiniteError("the gradient is not finite")
+                self.optimizer.step(self.student.shards(), gradient.tensors, rate)
+                self.ema.advance(update)
+            if self.first_continuation_loss is None:
+                self.first_continuation_loss = metrics.get("continuation/loss")
+            if cache:
+                cache.commit()
+        except NonFiniteError as cause:
+            log.warning("Update %d is skipped: %s.", update, cause)
+            metrics |= {"skipped": 1, "grad_norm": math.nan}
+        finally:
+            if cache:
+                cache.discard()
+        return metrics | self.phases.report()
+
+    def gradient(self, update: int, cache: GradCache[Kept] | None, metrics: Metrics, pause: Pause) -> GradientSet:
+        """The raw gradient of the whole objective, before clipping."""
+        gradient = None if cache is None else self._mmd_gradient(update, cache, metrics, pause)
+        if self.continuation:
+            gradient = self._with_continuation(update, gradient, metrics, pause)
+        assert gradient is not None
+        if self.anchor:
+            moved = GradientSet({n: w.clone() for n, w in self.student.shards().items()}, self.ranks, gradient.replicas)
+            metrics["anchor/distance"] = moved.add(self.anchor.initial, -1).norm()
+            gradient.add(moved.tensors, self.anchor.strength)
+        return gradient
+
+    def _mmd_gradient(self, update: int, cache: GradCache[Kept], metrics: Metrics, pause: Pause) -> GradientSet:
+        assert self.matching is not None
+        result = self.matching.forward(update, cache, pause)
+        metrics |= {"loss": result.loss} | {f"mmd/{entry}": raw for entry, raw in result.raw.items()} | result.metrics
+        if self.diagnostics.every and update % self.diagnostics.every == 0:
+            metrics |= gradient_noise(self.matching, result, self.diagnostics.videos, pause)
+        metrics["replay_drift"] = self.matching.replay(result, pause).check(self.ranks, self.drift_tolerance)
+        return self._take()
+
+    def _with_continuation(self, update: int, mmd: GradientSet | None, metrics: Metrics, pause: Pause) -> GradientSet:
+        assert self.continuation is not None
+        if mmd is not None:
+            metrics["continuation/mmd_grad_norm"] = mmd.norm()
+            mmd.to("cpu")
+        drift = Drift()
+        loss = metrics["continuation/loss"] = self.continuation.backward(update, drift, pause)
+        gradient = self._take()
+        if not math.isfinite(loss):
+            raise NonFiniteError("the continuation loss is not finite")
+        if self.continuation.space != LATENTS:
+            metrics["continuation/replay_drift"] = drift.check(self.ranks, self.drift_tolerance)
+        if mmd is None:
+            return gradient
+        metrics["continuation/grad_norm"] = gradient.norm()
+        metrics["continuation/factor"] = balance_factor(
+            mmd_norm=metrics["continuation/mmd_grad_norm"],
+            continuation_norm=metrics["continuation/grad_norm"],
+            loss=loss,
+            first_loss=self.first_continuation_loss or loss,
+        )
+        return gradient.scale(metrics["continuation/factor"]).add(mmd.tensors)
+
+    def _take(self) -> GradientSet:
+        return GradientSet.take(self.student.parameters, self.ranks, self.student.fsdp.replicas)

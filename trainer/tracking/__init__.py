@@ -1,0 +1,1 @@
+"""What a run shows: logs, metrics, wandb and the report."""
