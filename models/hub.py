@@ -11,6 +11,7 @@ import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 from safetensors import SafetensorError
+from tqdm import tqdm
 
 from models.errors import ModelError
 
@@ -35,15 +36,15 @@ def locate(model: str, subfolder: str = "", files: Sequence[str] = MODEL_FILES) 
 def _download(model: str, subfolder: str, files: Sequence[str]) -> Path:
     owner, name, *inside = model.split("/")
     repository, inner = f"{owner}/{name}", "/".join(inside)
-    attempts = [[inner, f"{inner}/*"]] if inner else [[f"{subfolder}/{f}" for f in files]] * bool(subfolder)
     try:
-        for patterns in attempts:
-            root = Path(snapshot_download(repository, allow_patterns=patterns))
-            if (root / (inner or subfolder)).exists():
-                return root / inner
         if inner:
-            raise ModelError(f"The repository {repository} has no {inner}. Check the name on its page.")
-        return Path(snapshot_download(repository, allow_patterns=list(files), ignore_patterns=["*/*"]))
+            path = _snapshot(repository, [inner, f"{inner}/*"]) / inner
+            if not path.exists():
+                raise ModelError(f"The repository {repository} has no {inner}. Check the name on its page.")
+            return path
+        # One request for both layouts: a pipeline with `subfolder` in it, and a lone model.
+        root = _snapshot(repository, ["config.json", *(f"{subfolder}/{file}" for file in files if subfolder)])
+        return root if subfolder and (root / subfolder).is_dir() else _snapshot(repository, list(files), ["*/*"])
     except GatedRepoError as error:
         raise ModelError(
             f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, "
@@ -55,6 +56,18 @@ def _download(model: str, subfolder: str, files: Sequence[str]) -> Path:
             f"Check the name and your access, or run `hf download {repository}` on a machine with a "
             "network and give the folder's path."
         ) from error
+
+
+def _snapshot(repository: str, allow: list[str], ignore: list[str] | None = None) -> Path:
+    return Path(snapshot_download(repository, allow_patterns=allow, ignore_patterns=ignore, tqdm_class=_SlowOnly))
+
+
+class _SlowOnly(tqdm):  # type: ignore[type-arg]
+    """Shows a download that takes a while, and stays silent for files that are cached."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options.pop("name", None)
+        super().__init__(*arguments, **options | {"delay": 2, "leave": False})
 
 
 def digest_files(files: Iterable[Path]) -> str:

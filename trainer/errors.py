@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class RankError(UserError):
     """Another rank failed, and this one stops with it."""
+
+
+class ReportedError(UserError):
+    """The cause has been printed already; only the exit is left."""

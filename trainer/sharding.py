@@ -32,7 +32,7 @@ def _accelerator() -> Accelerator:
         os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
     os.environ["ACCELERATE_USE_FSDP"] = "false"  # `shard` supplies the plugin, not the launcher's variables
     timeout = InitProcessGroupKwargs(backend="gloo" if cpu else "nccl", timeout=COLLECTIVE_TIMEOUT)
-    return Accelerator(cpu=cpu, mixed_precision="no", kwargs_handlers=[timeout])
+    return Accelerator(cpu=cpu, mixed_precision="no", kwargs_handlers=[timeout] if "LOCAL_RANK" in os.environ else [])
 
 
 @contextmanager

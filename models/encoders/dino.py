@@ -32,7 +32,7 @@ class Dino(LayeredEncoder):
             raise ModelError(f"{model} is a {config.model_type} model, not DINOv2 or a DINOv3 ViT.")
         if size % config.patch_size:
             raise ValueError(f"size must be a multiple of the patch size, {config.patch_size}")
-        config = source.config(num_hidden_layers=self.depth(config.num_hidden_layers), out_features=None, out_indices=None)
+        config.num_hidden_layers = self.depth(config.num_hidden_layers)
         self.network = source.load(AutoModel, config)
         self.digest = source.digest
         self.frames, self.size, self.side = frames, size, size // config.patch_size

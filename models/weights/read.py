@@ -52,18 +52,30 @@ class Weights:
 
 def open_weights(checkpoint: str, key: str | None = None) -> Weights:
     """Open a diffusers or original Wan folder, a safetensors file or a .pt file, local or on the hub."""
-    if checkpoint.startswith(BUNDLED):
-        checkpoint = str(Path(__file__).parents[1] / "bundled" / checkpoint.removeprefix(BUNDLED))
-    path = locate(checkpoint, "transformer")
-    files = _weight_files(path) if path.is_dir() else [path]
-    content: dict[str, Any] = {}
-    for file in files:
-        content |= _read_file(file)
+    path, files, content = _open(checkpoint)
     key, chosen = _choose(content, key, checkpoint)
     settings = _settings(path, content)
     config = settings.get("architecture") or (read_config(path) if (path / "config.json").is_file() else {})
     tensors = to_diffusers(chosen)
     return Weights(tensors, _architecture(tensors, config, checkpoint), checkpoint, tuple(files), key, settings)
+
+
+def read_settings(checkpoint: str) -> dict[str, Any]:
+    """What an export says of itself; empty for foreign weights."""
+    path, _, content = _open(checkpoint)
+    return _settings(path, content)
+
+
+def weight_sets(checkpoint: str) -> list[str]:
+    return list(_sets(_open(checkpoint)[2]))
+
+
+def _open(checkpoint: str) -> tuple[Path, list[Path], dict[str, Any]]:
+    if checkpoint.startswith(BUNDLED):
+        checkpoint = str(Path(__file__).parents[1] / "bundled" / checkpoint.removeprefix(BUNDLED))
+    path = locate(checkpoint, "transformer")
+    files = _weight_files(path) if path.is_dir() else [path]
+    return path, files, {name: value for file in files for name, value in _read_file(file).items()}
 
 
 def _weight_files(folder: Path) -> list[Path]:
@@ -99,11 +111,15 @@ def _read_file(file: Path) -> dict[str, Any]:
     return dict(content)
 
 
-def _choose(content: dict[str, Any], key: str | None, origin: str) -> tuple[str | None, Mapping[str, Tensor]]:
+def _sets(content: dict[str, Any]) -> dict[str, Mapping[str, Tensor]]:
     def is_weight_set(value: Any) -> bool:
         return isinstance(value, Mapping) and bool(value) and all(isinstance(v, Tensor) for v in value.values())
 
-    sets = {name: value for name, value in content.items() if is_weight_set(value)}
+    return {name: value for name, value in content.items() if is_weight_set(value)}
+
+
+def _choose(content: dict[str, Any], key: str | None, origin: str) -> tuple[str | None, Mapping[str, Tensor]]:
+    sets = _sets(content)
     if key is not None and key not in sets:
         fix = f"It holds: {', '.join(sets)}." if sets else "It holds one flat set, so leave the key unset."
         raise ModelError(f"{origin} has no weights under '{key}'. {fix}")

@@ -12,7 +12,7 @@ import yaml
 
 from models.errors import ModelError
 from trainer.config.load import Model, composed, key_of, load_config, validated
-from trainer.errors import UserError
+from trainer.errors import ReportedError, UserError
 
 USAGE_ERROR = 2
 
@@ -27,7 +27,7 @@ def command(root: str) -> Callable[[Callable[[list[str]], None]], Callable[..., 
                 run(_overrides(root, sys.modules[run.__module__].__doc__, argv))
             except (UserError, ModelError, OSError) as error:
                 # Every rank finds a bad config; one message is enough.
-                if not getattr(error, "reported", False) and os.environ.get("LOCAL_RANK", "0") == "0":
+                if not isinstance(error, ReportedError) and os.environ.get("LOCAL_RANK", "0") == "0":
                     print(f"error: {error}", file=sys.stderr, flush=True)
                 raise SystemExit(USAGE_ERROR) from None
 

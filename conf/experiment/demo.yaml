@@ -1,0 +1,26 @@
+# @package _global_
+# A 1.2M-parameter student learns to draw moving shapes in one step a chunk, in minutes on a CPU.
+defaults:
+  - override /data: shapes
+  - override /generator: small
+  - override /codec: yuv
+  - override /text_encoder: minilm
+  - override /text_encoder@prompt_encoder: minilm_sentence
+  - override /encoder: [dinov2, pixels, motion]
+  - override /encoder@judge: [resnet50]
+
+video: {frames: 8, height: 32, width: 32, fps: 16}
+sampler: {levels: [1.0], chunk_frames: 4}
+encoder:
+  dinov2: {layers: [3], frames: 2, size: 56}
+judge:
+  resnet50: {layers: [2], frames: 4, size: 32, pool: [4, 1, 1]}
+loss: {references: independent, diagonal: false, bandwidth: 0.5, prompt_aware: true}
+batch: {population: 64, gradient: 32, reference: 128, micro: 32}
+optimizer: {lr: 3.0e-4, warmup: 5, horizon: 120, betas: [0.9, 0.99], clip: 1.0}
+train:
+  updates: 120
+eval: {every: 20, videos: 256, previews: 6}
+checkpoint:
+  every: 20
+precision: {generator: fp32, codec: fp32, encoders: fp32}

@@ -1,0 +1,4 @@
+defaults:
+  - hybrid
+
+monte_carlo_share: 1.0

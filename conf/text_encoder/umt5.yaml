@@ -1,0 +1,4 @@
+_target_: models.text.transformer.TokenEncoder
+model: ${wan}
+positions: 512
+dtype: bfloat16

@@ -1,0 +1,62 @@
+"""Everything that a config describes, built in the order that finds mistakes soonest."""
+
+from dataclasses import dataclass
+
+import torch
+
+from models.weights.read import Weights
+from trainer.build.components import check_components, latent_size
+from trainer.build.frozen import FrozenNetworks, build_frozen
+from trainer.build.references import build_references, prepare_bank
+from trainer.build.step import build_pipeline
+from trainer.build.student import build_student, choose_trainable, empty_generator, require_inputs
+from trainer.config.schema import Config
+from trainer.corpus import References
+from trainer.distributed import Ranks
+from trainer.evaluation.evaluator import Evaluator
+from trainer.evaluation.scores import Scorer, check_metric
+from trainer.phases import out_of_memory_advice
+from trainer.pipeline import Pipeline
+from trainer.reference.prepare import Prepared
+from trainer.student import Student
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    ranks: Ranks
+    frozen: FrozenNetworks
+    prepared: Prepared
+    references: References
+    evaluator: Evaluator
+
+    def sampling_pipeline(self, student: Student) -> Pipeline:
+        """On held-out captions, through the full codec."""
+        return build_pipeline(self.config, student, self.frozen, self.prepared.held_out, training=False)
+
+    def student(self, weights: Weights) -> Student:
+        require_inputs(weights, text_width=self.prepared.train.text([0]).shape[2])
+        with out_of_memory_advice("loading", "Use more ranks, or add frozen and landmarks to memory.offload"):
+            return build_student(self.config, self.ranks, weights)
+
+
+def build_job(config: Config, ranks: Ranks, weights: Weights | None) -> Job:
+    """`weights` are only checked here; the student takes its memory after the text encoder has left."""
+    check_components(config)
+    if weights is not None:
+        choose_trainable(empty_generator(config, weights), config)
+    with out_of_memory_advice("preparation", "Lower batch.micro_encode or data.memory_limit_gb"):
+        frozen = build_frozen(config, ranks.device)
+        check_metric(config.eval.metric, list(frozen.weights), frozen.judges)
+        if weights is not None:
+            require_inputs(weights, channels=frozen.codec.channels)
+        prepared = prepare_bank(config, ranks, frozen)
+        references = build_references(config, ranks, frozen, prepared)
+    if ranks.device.type == "cuda":
+        torch.cuda.empty_cache()
+
+    stride, chunk = frozen.codec.time_stride, config.sampler.chunk_frames
+    boundaries = [(start - 1) * stride for start in range(chunk, latent_size(config)[0], chunk)]
+    scorer = Scorer(ranks, references.spaces, list(frozen.weights), frozen.judges, boundaries, prepared.train, prepared.held_out)
+    evaluator = Evaluator(scorer, config.eval.videos, config.eval.previews, config.eval.seed, config.batch.micro)
+    return Job(config, ranks, frozen, prepared, references, evaluator)

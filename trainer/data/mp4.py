@@ -1,0 +1,28 @@
+"""Writing H.264 files that browsers play."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from trainer.data.video import Frames
+from trainer.files import atomic
+
+
+def write_mp4(path: Path, parts: Iterable[Frames], fps: float, quality: int = 16) -> None:
+    """Encode frames as they arrive. `quality` is x264's CRF. The file appears only when it is complete."""
+    import av
+
+    with atomic(path) as partial, av.open(f"file:{partial}", "w", format="mp4") as container:
+        stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001))
+        stream.pix_fmt, stream.options = "yuv420p", {"crf": str(quality), "preset": "veryfast"}
+        stream.codec_context.thread_count = 1  # the same bytes on any machine
+        stream.codec_context.colorspace = 6  # BT.601, which the conversion uses; untagged HD plays as BT.709
+        for index, picture in enumerate(picture for part in parts for picture in part):
+            rows, columns, _ = picture.shape
+            even = np.pad(picture, ((0, rows % 2), (0, columns % 2), (0, 0)), mode="edge")
+            if index == 0:
+                stream.height, stream.width = even.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(even), format="rgb24")))
+        container.mux(stream.encode())

@@ -1,0 +1,129 @@
+"""The bank's folder, and its clips as a corpus. Nothing in it depends on where it or the videos are."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from models.hub import digest_json
+from models.protocols import Fingerprint
+from trainer.config.identity import differences, flattened
+from trainer.data.manifest import BANK_MARKER
+from trainer.errors import UserError
+from trainer.files import read_json, read_json_lines, remove_partials, short_hash, write_json
+from trainer.reference.catalogue import Clip
+from trainer.reference.shelf import Shelf
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+LABEL = "fingerprint.json"
+
+
+def caption_key(caption: str) -> str:
+    return short_hash(caption, 24)
+
+
+class Bank:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.marker = folder / BANK_MARKER
+        if self.marker.exists() and (version := read_json(self.marker)["format_version"]) > FORMAT_VERSION:
+            raise UserError(f"The bank {folder} has format {version} and needs a newer reelmatch. Upgrade.")
+
+    @property
+    def writable(self) -> bool:
+        return os.access(next(path for path in (self.folder, *self.folder.parents) if path.exists()), os.W_OK)
+
+    def require_writable(self, need: str) -> None:
+        if not self.writable:
+            raise UserError(f"The bank {self.folder} is read-only but {need}. Prepare it as its owner, or use a copy.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """One writer at a time. The system frees the lock when its holder dies."""
+        if not self.writable:
+            yield
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.info("Another job is preparing %s; waiting for it.", self.folder)
+            lock.acquire()
+        try:
+            remove_partials(self.folder)
+            if not self.marker.exists():
+                write_json(self.marker, {"format_version": FORMAT_VERSION})
+            yield
+        finally:
+            lock.release()
+
+    def clips(self) -> list[Clip]:
+        return [Clip(**record) for record in read_json_lines(self.folder / "clips.jsonl")]
+
+    def shelf(self, kind: str, fingerprint: Fingerprint) -> Shelf:
+        """Other weights or preprocessing give another folder, so stale features cannot be read."""
+        return Shelf(self.folder / kind / digest_json(fingerprint))
+
+    def label(self, shelf: Shelf, name: str, fingerprint: Fingerprint) -> None:
+        if not (shelf.folder / LABEL).exists():
+            write_json(shelf.folder / LABEL, {"name": name, "fingerprint": fingerprint})
+
+    def mismatch(self, shelf: Shelf, name: str, fingerprint: Fingerprint) -> str | None:
+        """How the closest features stored under `name` differ from the wanted ones."""
+        if (shelf.folder / LABEL).exists():
+            return None
+        labels = [read_json(file) for file in shelf.folder.parent.glob(f"*/{LABEL}")]
+        found = [differences(flattened(x["fingerprint"]), flattened(fingerprint)) for x in labels if x["name"] == name]
+        return "; ".join(min(found, key=len).values()) if found else None
+
+    def preview(self, clip: Clip, geometry: Mapping[str, float]) -> Path:
+        return self.folder / "previews" / digest_json(geometry) / f"{clip.id}.mp4"
+
+
+@dataclass(frozen=True)
+class BankCorpus:
+    """One side of the split."""
+
+    clips: list[Clip]
+    shelves: dict[str, Shelf]
+    text_shelf: Shelf
+    positions: int
+    prompt_shelf: Shelf | None
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def ids(self, clips: Sequence[int]) -> list[str]:
+        return [self.clips[clip].id for clip in clips]
+
+    def _captions(self, clips: Sequence[int]) -> list[str]:
+        return [caption_key(self.clips[clip].caption) for clip in clips]
+
+    def text(self, clips: Sequence[int]) -> Tensor:
+        return padded(self.text_shelf.get(self._captions(clips)), self.positions)
+
+    def prompts(self, clips: Sequence[int]) -> Tensor | None:
+        return None if self.prompt_shelf is None else self.prompt_shelf.matrix(self._captions(clips))
+
+    def features(self, entry: str, clips: Sequence[int]) -> Tensor:
+        return torch.stack(self.shelves[entry].get(self.ids(clips))).float()
+
+    def columns(self, entry: str, clips: Sequence[int], columns: slice) -> Tensor:
+        return self.shelves[entry].matrix(self.ids(clips), columns)
+
+
+def padded(embeddings: Sequence[Tensor], positions: int) -> Tensor:
+    """Wan attends to the zeros at the padding, without a mask."""
+    text = embeddings[0].new_zeros(len(embeddings), positions, embeddings[0].shape[1])
+    for row, embedding in zip(text, embeddings, strict=True):
+        row[: len(embedding)] = embedding
+    return text

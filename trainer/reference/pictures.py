@@ -1,0 +1,50 @@
+"""Pictures of the clips, so that a decoding mistake is seen before it becomes the training target."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+
+from models.protocols import Encoder
+from trainer.data.video import Frames, to_frames, to_pixels
+from trainer.files import atomic
+
+TILE_HEIGHT = 96
+GAP = 14
+LABEL_HEIGHT = 24
+
+
+def filmstrip(frames: Frames, count: int) -> Image.Image:
+    """`count` evenly spaced frames, side by side."""
+    _, rows, columns, _ = frames.shape
+    size = (max(1, columns * TILE_HEIGHT // rows), TILE_HEIGHT)
+    method = Image.Resampling.NEAREST if rows < TILE_HEIGHT else Image.Resampling.LANCZOS
+    picks = np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int)
+    tiles = [np.pad(Image.fromarray(frames[i]).resize(size, method), ((0, 0), (0, 1), (0, 0)), constant_values=255) for i in picks]
+    return Image.fromarray(np.concatenate(tiles, 1))
+
+
+def write_sheet(path: Path, columns: Mapping[str, Sequence[Image.Image]]) -> None:
+    """Titled columns of filmstrips."""
+    widths = [max(strips[0].width, 8 * len(title)) + GAP for title, strips in columns.items()]
+    height = LABEL_HEIGHT + max(map(len, columns.values())) * (TILE_HEIGHT + 4)
+    sheet = Image.new("RGB", (sum(widths) - GAP, height), "white")
+    for index, (title, strips) in enumerate(columns.items()):
+        left = sum(widths[:index])
+        ImageDraw.Draw(sheet).text((left, 2), title, fill="black", font_size=16)
+        for row, strip in enumerate(strips):
+            sheet.paste(strip, (left, LABEL_HEIGHT + row * (TILE_HEIGHT + 4)))
+    with atomic(path) as partial:
+        sheet.save(partial, "PNG", optimize=True)
+
+
+def write_contact_sheet(path: Path, clips: Sequence[Frames], encoders: Mapping[str, Encoder]) -> None:
+    """Each clip as decoded, and as every encoder with a `view` sees it."""
+    columns = {"clip": [filmstrip(frames, 3) for frames in clips]}
+    for name, encoder in encoders.items():
+        if view := getattr(encoder, "view", None):
+            seen = (view(to_pixels([frames], torch.device("cpu")))[0] for frames in clips)
+            columns[name] = [filmstrip(to_frames(pixels), 3) for pixels in seen]
+    write_sheet(path, columns)

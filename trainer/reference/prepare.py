@@ -1,0 +1,245 @@
+"""From the user's clips to a complete bank, computing only what it lacks."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from models.hub import digest_json
+from models.protocols import Fingerprint, TextEncoder
+from trainer.config.schema import Config
+from trainer.data.manifest import Rejection
+from trainer.data.mp4 import write_mp4
+from trainer.data.parallel import in_parallel
+from trainer.distributed import Ranks
+from trainer.errors import UserError
+from trainer.files import remove, require_space, size_text
+from trainer.reference import sources
+from trainer.reference.bank import Bank, BankCorpus, caption_key
+from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, split
+from trainer.reference.extract import ClipEncoder, decode_clips, embed_texts, workers
+from trainer.reference.pictures import write_contact_sheet
+from trainer.reference.shelf import Shelf, is_intact
+from trainer.reference.summary import Recipe, Rows, Summary, fit_summary
+
+log = logging.getLogger(__name__)
+
+DEFAULT_LANDMARKS = 256
+CONTACT_SHEET_CLIPS = 8
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A summary to have. Judges need only a bandwidth, and never look at the prompts."""
+
+    landmarks: int | None
+    judge: bool = False
+
+
+@dataclass(frozen=True)
+class Prepared:
+    bank: Bank
+    train: BankCorpus
+    held_out: BankCorpus
+    summaries: dict[str, Summary]
+    digests: dict[str, str]  # of the clips and the frozen models, by the config key that names them
+
+
+class Preparation:
+    def __init__(
+        self, config: Config, ranks: Ranks, encode: ClipEncoder, texts: Mapping[str, TextEncoder]
+    ) -> None:
+        """`texts` holds the text_encoder and, for a prompt-aware kernel, the prompt_encoder."""
+        self.config, self.ranks, self.encode, self.texts = config, ranks, encode, texts
+        self.bank = Bank(Path(config.data.cache))
+        self.fingerprints: dict[str, Fingerprint] = ranks.on_main(
+            lambda: encode.fingerprints() | {name: encoder.fingerprint() for name, encoder in texts.items()}
+        )
+        self.shelves = {
+            name: self.bank.shelf("text" if name in texts else "features", fingerprint)
+            for name, fingerprint in self.fingerprints.items()
+        }
+        self.features = {name: shelf for name, shelf in self.shelves.items() if name not in texts}
+        self.alone = ranks.on_main(lambda: sources.uses_bank_alone(config, self.bank))
+        self.rejected: list[Rejection] = []  # on rank 0
+
+    def run(self, wanted: Mapping[str, Wanted]) -> Prepared:
+        ranks = self.ranks
+        # Outside the lock, so that many runs can check a shared bank at the same time.
+        damaged = [shard for shelf in self.shelves.values() for shard in self._damaged(shelf)]
+        with ExitStack() as stack:
+            ranks.on_main(lambda: stack.enter_context(self.bank.locked()))
+            ranks.on_main(lambda: self._set_aside(damaged))
+            clips = ranks.on_main(self._catalogue)
+            self._recipes(clips, wanted)  # too few clips should fail before the hours of extraction
+            clips = self._extract(clips)
+            self._embed(clips)
+            ranks.on_main(lambda: self._record(clips))
+            train, held_out = (self._corpus([c for c in clips if c.split == side]) for side in (TRAIN, HELD_OUT))
+            summaries = self._summarise(train, held_out, self._recipes(clips, wanted), wanted)
+        digests = {"data.path": _digest_clips(clips)}
+        digests |= {f"{name}.model": digest_json(fingerprint) for name, fingerprint in self.fingerprints.items()}
+        return Prepared(self.bank, train, held_out, summaries, digests)
+
+    def _damaged(self, shelf: Shelf) -> list[Path]:
+        if not self.config.data.verify:
+            return []
+        shards = self.ranks.share(self.ranks.on_main(shelf.shards))
+
+        def sound(shard: Path) -> bool:
+            try:
+                return is_intact(shard)
+            except FileNotFoundError:  # another job has just set it aside
+                return True
+
+        own = [shard for shard, ok in zip(shards, in_parallel(sound, shards, workers(self.config)), strict=True) if not ok]
+        return [shard for found in self.ranks.gather(own) for shard in found]
+
+    def _set_aside(self, damaged: list[Path]) -> None:
+        for shard in damaged:
+            if not shard.exists() or is_intact(shard):  # another job mended it while this one waited
+                continue
+            if not self.bank.writable or (self.alone and shard.parent.parent.name == "features"):
+                raise UserError(f"The shard {shard} is damaged. Restore it, or prepare again with data.path set.")
+            log.warning("The shard %s is damaged; its contents will be computed again.", shard)
+            shard.rename(shard.with_suffix(".damaged"))
+
+    def _catalogue(self) -> list[Clip]:
+        if self.alone:
+            log.info("data.path is not set, so the bank %s is used as it stands.", self.bank.folder)
+            return self.bank.clips()
+        clips, self.rejected = sources.find_clips(self.config, self.bank)
+        sources.record_rejections(self.bank, clips, self.rejected)
+        try:
+            return split(clips, self.config.data)[0]
+        except UserError as error:
+            raise UserError(f"{error} Rejected: {count_reasons(self.rejected) or 'none'}.") from error
+
+    def _extract(self, clips: list[Clip]) -> list[Clip]:
+        todo = self.ranks.on_main(lambda: self._plan_extraction(clips))
+        if not todo:
+            return clips
+        with self.ranks.together():
+            own = [clip for group in self.ranks.share(by_video(todo)) for clip in group]
+            failures = self.encode.extract(own, self.features)
+        failures = [failure for found in self.ranks.gather(failures) for failure in found]
+        for shelf in self.features.values():
+            shelf.refresh()
+        failed = {failure.source: failure for failure in failures}
+        clips = [clip for clip in clips if clip.source not in failed]
+        self.rejected += failed.values()
+        self.ranks.on_main(lambda: sources.record_rejections(self.bank, clips, self.rejected))
+        return split(clips, self.config.data)[0]
+
+    def _plan_extraction(self, clips: list[Clip]) -> list[Clip]:
+        lacking = {name: {c.id for c in clips if c.id not in shelf} for name, shelf in self.features.items()}
+        lacking = {name: ids for name, ids in lacking.items() if ids}
+        if not lacking:
+            return []
+        for name in lacking:
+            self._open_shelf(name, can_compute=not self.alone)
+        sizes = self.encode.bytes_per_clip(lacking)
+        needed = sum(sizes[name] * len(ids) for name, ids in lacking.items())
+        todo = [clip for clip in clips if any(clip.id in ids for ids in lacking.values())]
+        log.info("Extracting %s for %d clips will need %s of disk.", ", ".join(lacking), len(todo), size_text(needed))
+        require_space(self.bank.folder, needed, "The features need", "Free space or move data.cache.")
+        remove(self.bank.folder / "contact_sheet.png")
+        return todo
+
+    def _open_shelf(self, name: str, can_compute: bool = True) -> None:
+        """Make ready to add to a shelf, saying why stored features of that name will not do."""
+        mismatch = self.bank.mismatch(self.shelves[name], name, self.fingerprints[name])
+        problem = f"holds {name} made with other settings ({mismatch})" if mismatch else f"lacks {name} for some clips"
+        if not can_compute:
+            raise UserError(f"The bank {self.bank.folder} {problem}. Match its settings, or set data.path to the clips.")
+        self.bank.require_writable(problem)
+        if mismatch:
+            log.warning("The bank %s. They are kept, and new ones are computed.", problem)
+        self.bank.label(self.shelves[name], name, self.fingerprints[name])
+
+    def _embed(self, clips: list[Clip]) -> None:
+        captions = sorted({clip.caption for clip in clips})
+
+        def plan(name: str) -> list[str]:
+            lacking = [caption for caption in captions if caption_key(caption) not in self.shelves[name]]
+            if lacking:
+                self._open_shelf(name)
+            return lacking
+
+        for name, encoder in self.texts.items():
+            lacking = self.ranks.on_main(lambda name=name: plan(name))  # type: ignore[misc]
+            with self.ranks.together():
+                embed_texts(encoder, self.ranks.share(lacking), self.shelves[name], self.ranks.device)
+            self.shelves[name].refresh()
+
+    def _record(self, clips: list[Clip]) -> None:
+        config, bank = self.config, self.bank
+        held_out = [clip for clip in clips if clip.split == HELD_OUT]
+        counts = f"{len(clips) - len(held_out):,} training and {len(held_out):,} held-out clips"
+        if self.alone:
+            log.info("%s.", counts)
+            return
+        log.info("%s from %d videos, split %s.", counts, len(by_video(clips)), split(clips, config.data)[1])
+        if self.rejected:
+            log.warning("Rejected: %s. See %s.", count_reasons(self.rejected), bank.folder / "rejected.jsonl")
+        sources.record_clips(bank, clips)
+        if not bank.writable:
+            return
+        geometry = config.video.model_dump()
+        previews = [clip for clip in held_out[: config.eval.previews] if not bank.preview(clip, geometry).exists()]
+        for clip, frames in decode_clips(previews, config, []):
+            write_mp4(bank.preview(clip, geometry), [frames], config.video.fps, quality=8)
+        if not (sheet := bank.folder / "contact_sheet.png").exists():
+            sample = clips[:: max(1, len(clips) // CONTACT_SHEET_CLIPS)][:CONTACT_SHEET_CLIPS]
+            write_contact_sheet(sheet, [f for _, f in decode_clips(sample, config, [])], self.encode.extractor.encoders)
+            log.info("Check what the encoders see: %s", sheet)
+
+    def _corpus(self, clips: list[Clip]) -> BankCorpus:
+        positions = self.texts["text_encoder"].positions
+        return BankCorpus(clips, self.features, self.shelves["text_encoder"], positions, self.shelves.get("prompt_encoder"))
+
+    def _recipes(self, clips: list[Clip], wanted: Mapping[str, Wanted]) -> dict[str, Recipe]:
+        loss, available = self.config.loss, sum(clip.split == TRAIN for clip in clips)
+        recipes = {}
+        for entry, summary in wanted.items():
+            landmarks = summary.landmarks or min(DEFAULT_LANDMARKS, available)
+            if landmarks > available:
+                raise UserError(
+                    f"{available} training clips are too few for the {landmarks} landmarks of {entry}. "
+                    f"Add clips, or set loss.landmarks={available} or less."
+                )
+            own = Recipe(landmarks, loss.bandwidth, loss.bandwidth_multiples, loss.prompt_bandwidth)
+            recipes[entry] = Recipe(1, 1.0, (1.0,), 1.0) if summary.judge else own
+        return recipes
+
+    def _summarise(
+        self, train: BankCorpus, held_out: BankCorpus, recipes: dict[str, Recipe], wanted: Mapping[str, Wanted]
+    ) -> dict[str, Summary]:
+        clips = _digest_clips(train.clips + held_out.clips)
+        with_prompts = {entry for entry in recipes if train.prompt_shelf is not None and not wanted[entry].judge}
+        folders = {}
+        for entry, recipe in recipes.items():
+            text = self.fingerprints["prompt_encoder"] if entry in with_prompts else None
+            name = digest_json([self.fingerprints[entry], text, clips, asdict(recipe)])
+            folders[entry] = self.bank.folder / "summaries" / name
+            for shard in self._damaged(Shelf(folders[entry])):
+                self.bank.require_writable(f"its shard {shard} is damaged")
+                log.warning("The shard %s is damaged; its summary will be fitted again.", shard)
+                self.ranks.on_main(lambda: remove(shard.parent))  # noqa: B023
+
+        # Entries with one fingerprint share a folder, and only one rank may write it.
+        lacking = self.ranks.on_main(lambda: list({f: e for e, f in folders.items() if not f.exists()}.values()))
+        with self.ranks.together():
+            for entry in self.ranks.share(lacking):
+                self.bank.require_writable(f"lacks a summary of {entry} for these loss settings")
+                both = self._corpus(train.clips + held_out.clips)
+                prompts = both.prompts(range(len(both))) if entry in with_prompts else None
+                rows = Rows(self.features[entry], train.ids(range(len(train))), held_out.ids(range(len(held_out))), prompts)
+                limit = int(self.config.data.memory_limit_gb * 1e9)
+                fit_summary(folders[entry], rows, recipes[entry], limit, self.ranks.device)
+        return {entry: Summary(folder) for entry, folder in folders.items()}
+
+
+def _digest_clips(clips: list[Clip]) -> str:
+    return digest_json([(clip.id, clip.caption, clip.split) for clip in clips])
