@@ -12,7 +12,7 @@ from trainer.checkpoint.store import CheckpointStore, SaveError
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import SELECTION, Samples
 from trainer.evaluation.gaming import gaming_warning
-from trainer.evaluation.scores import badness
+from trainer.evaluation.goals import badness
 from trainer.run_folder import RunFolder
 from trainer.stopping import Stopped, StopRequests
 from trainer.tracking.console import UpdateBar

@@ -97,7 +97,7 @@ def _conclude(loop: Loop, weights: Weights, results_current: bool) -> dict[str, 
         outcome = {"state": "stopped", "reason": str(request)}
 
     def record() -> None:
-        folder.record(**outcome, update=progress.update)
+        folder.record(**outcome, update=progress.update, asked_updates=job.config.train.updates)
         (folder / "STOP").unlink(missing_ok=True)
 
     job.ranks.on_main(record)

@@ -4,7 +4,7 @@ import os
 import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from trainer.errors import UserError
 from trainer.files import read_json, remove_partials, write_json, write_text
 
-State = Literal["new", "running", "stopped", "finished", "failed"]
+State = Literal["new", "running", "stopped", "finished", "failed", "killed"]
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,13 @@ class RunFolder:
     def _lock(self) -> FileLock:
         return FileLock(self / ".lock", timeout=1)
 
-    def has_writer(self) -> bool:
-        if self.status()["state"] != "running":
-            return False
-        try:
-            with self._lock():
-                return False
-        except Timeout:
-            return True
+    def state(self) -> State:
+        """A run that says it is running, but holds no lock, was killed."""
+        state: State = self.status()["state"]
+        if state == "running":
+            with suppress(Timeout), self._lock():
+                return "killed"
+        return state
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

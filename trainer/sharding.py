@@ -1,6 +1,7 @@
 """Starting accelerate, and sharding the student with its FSDP2 backend on GPUs and CPUs alike."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -71,7 +72,11 @@ def shard(module: nn.Module, ranks: Ranks, settings: Fsdp, bf16: bool) -> nn.Mod
         layout = ParallelismConfig(dp_replicate_size=settings.replicas, dp_shard_size=ranks.size // settings.replicas)
         state.parallelism_config, state.device_mesh = layout, layout.get_device_mesh(ranks.device.type)
 
-    module = accelerator.prepare(module)
+    # The student's output is a view, but nothing changes it in place.
+    warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Slicing a flattened dim")  # accelerate's own use of the mesh
+        module = accelerator.prepare(module)
     if not all(isinstance(p, DTensor) and p.device_mesh.size() == ranks.size for p in module.parameters()):
         raise RuntimeError(f"accelerate did not shard the student over {ranks.size} ranks.")
     return module

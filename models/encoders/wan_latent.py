@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import init_empty_weights
 from diffusers import WanTransformer3DModel
 from torch import Tensor
 
@@ -43,8 +42,10 @@ class WanLatent(LayeredEncoder):
                 self.network = WanTransformer3DModel(**shape)
             self.digest = Pretrained(model, architecture).digest
         else:
-            with init_empty_weights(include_buffers=False):
+            with torch.device("meta"):
                 self.network = WanTransformer3DModel(**shape)
+            rope = self.network.rope  # its tables are in no checkpoint, so they are built for real
+            self.network.rope = type(rope)(rope.attention_head_dim, rope.patch_size, rope.max_seq_len)
             kept = {n: weights.tensors[n].float() for n in self.network.state_dict() if n in weights.tensors}
             Weights(kept, shape, model).require_fit(self.network)
             self.network.load_state_dict(kept, assign=True)

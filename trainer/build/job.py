@@ -1,5 +1,6 @@
 """Everything that a config describes, built in the order that finds mistakes soonest."""
 
+import logging
 from dataclasses import dataclass
 
 import torch
@@ -14,11 +15,18 @@ from trainer.config.schema import Config
 from trainer.corpus import References
 from trainer.distributed import Ranks
 from trainer.evaluation.evaluator import Evaluator
-from trainer.evaluation.scores import Scorer, check_metric
+from trainer.evaluation.goals import check_metric
+from trainer.evaluation.scores import Scorer
 from trainer.phases import out_of_memory_advice
 from trainer.pipeline import Pipeline
 from trainer.reference.prepare import Prepared
+from trainer.sharding import launched
 from trainer.student import Student
+from trainer.tracking.console import to_console
+
+log = logging.getLogger(__name__)
+
+PREPARATION_ADVICE = "Lower batch.micro_encode or data.memory_limit_gb"
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ def build_job(config: Config, ranks: Ranks, weights: Weights | None) -> Job:
     check_components(config)
     if weights is not None:
         choose_trainable(empty_generator(config, weights), config)
-    with out_of_memory_advice("preparation", "Lower batch.micro_encode or data.memory_limit_gb"):
+    with out_of_memory_advice("preparation", PREPARATION_ADVICE):
         frozen = build_frozen(config, ranks.device)
         check_metric(config.eval.metric, list(frozen.weights), frozen.judges)
         if weights is not None:
@@ -60,3 +68,11 @@ def build_job(config: Config, ranks: Ranks, weights: Weights | None) -> Job:
     scorer = Scorer(ranks, references.spaces, list(frozen.weights), frozen.judges, boundaries, prepared.train, prepared.held_out)
     evaluator = Evaluator(scorer, config.eval.videos, config.eval.previews, config.eval.seed, config.batch.micro)
     return Job(config, ranks, frozen, prepared, references, evaluator)
+
+
+def prepare(config: Config) -> None:
+    """Only the bank, which needs no generator."""
+    check_components(config)
+    with to_console(), launched(config.run.threads) as ranks, out_of_memory_advice("preparation", PREPARATION_ADVICE):
+        prepare_bank(config, ranks, build_frozen(config, ranks.device))
+        log.info("The bank is ready: %s", config.data.cache)

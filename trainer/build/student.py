@@ -29,11 +29,17 @@ def initial_weights(config: Config) -> Weights:
     return Weights(module.state_dict(), generator.architecture, RANDOM)
 
 
-def empty_generator(config: Config, weights: Weights) -> nn.Module:
-    """On the meta device, and checked against the weights and the video size."""
+def fitted_generator(config: Config, weights: Weights) -> nn.Module:
+    """On the meta device, and checked against the weights."""
     with torch.device("meta"):
         module: nn.Module = construct("generator.architecture", config.generator.target, weights.architecture)
     weights.require_fit(module)
+    return module
+
+
+def empty_generator(config: Config, weights: Weights) -> nn.Module:
+    """Also checked against the video size, and set up as the config asks."""
+    module = fitted_generator(config, weights)
     _, rows, columns = latent_size(config)
     _, high, broad = weights.architecture.get("patch_size", (1, 2, 2))
     if rows % high or columns % broad:

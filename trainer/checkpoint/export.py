@@ -2,22 +2,21 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import torch
 
 from models.lora import ADAPTER_FILE, adapter_tensors, is_adapter
 from models.weights.read import SETTINGS_FILE, weight_sets
 from models.weights.write import write_diffusers, write_self_forcing
-from trainer.build.student import empty_generator
+from trainer.build.student import fitted_generator
 from trainer.checkpoint.sources import FILE_KEYS, Source, checkpoint_weights, trained_section
 from trainer.checkpoint.store import Checkpoint
+from trainer.config.commands import Export
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.files import atomic
 from trainer.tensor_files import write_tensors
 
-Format = Literal["diffusers", "self_forcing", "adapter"]
 KINDS = ("last", "ema", "best")
 
 
@@ -28,8 +27,10 @@ def export_run(checkpoint: Checkpoint, config: Config, folder: Path) -> None:
             write_diffusers(checkpoint_weights(checkpoint, kind, config), partial)
 
 
-def export_source(source: Source, out: Path, form: Format, dtype: torch.dtype | None, overwrite: bool) -> None:
-    _require_free(out, form, overwrite)
+def export_source(source: Source, options: Export) -> None:
+    out, form = Path(options.out), options.format
+    dtype = getattr(torch, options.dtype) if options.dtype else None
+    _require_free(out, form, options.overwrite)
     with atomic(out) as partial:
         if form == "adapter":
             _write_adapter(source, partial, dtype)
@@ -37,7 +38,7 @@ def export_source(source: Source, out: Path, form: Format, dtype: torch.dtype | 
         sources = _both_sets(source) if form == "self_forcing" else [source]
         weights = [one.weights() for one in sources]
         for one in weights:
-            empty_generator(source.config, one)  # refuses an incomplete set
+            fitted_generator(source.config, one)  # refuses an incomplete set
         if form == "diffusers":
             write_diffusers(weights[0], partial, dtype)
         else:
@@ -63,7 +64,7 @@ def _write_adapter(source: Source, folder: Path, dtype: torch.dtype | None) -> N
     write_tensors(folder / ADAPTER_FILE, {name: tensor.to(dtype or tensor.dtype) for name, tensor in tensors.items()})
 
 
-def _require_free(out: Path, form: Format, overwrite: bool) -> None:
+def _require_free(out: Path, form: str, overwrite: bool) -> None:
     if not out.exists() or (form != "self_forcing" and out.is_dir() and not any(out.iterdir())):
         return
     is_export = (out / SETTINGS_FILE).exists() or (out / ADAPTER_FILE).exists()

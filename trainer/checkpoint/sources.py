@@ -1,21 +1,23 @@
 """What `source=` names: a run, an export, or any file of Wan weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from models.lora import Merged
 from models.weights.read import Weights, open_weights, read_settings
 from trainer.build.student import initial_weights
 from trainer.checkpoint.store import Checkpoint, CheckpointStore, Section
+from trainer.config.commands import FromSource, Kind
 from trainer.config.load import key_of, load_config, stored_config
 from trainer.config.schema import Config
 from trainer.distributed import Ranks
 from trainer.errors import UserError
 from trainer.run_folder import RunFolder
+from trainer.sharding import launched
+from trainer.tracking.console import to_console
 
-Kind = Literal["initial", "last", "ema", "best"]
 FILE_KEYS = {"last": "generator", "ema": "generator_ema"}
 
 
@@ -95,3 +97,10 @@ class Source:
         if self.kind and held and self.kind != held and weights.key is None:
             raise UserError(f"{self.name} holds the {held} weights. For weights={self.kind}, give the run's folder.")
         return described(weights, self.config)
+
+
+@contextmanager
+def opened(options: FromSource, overrides: Sequence[str]) -> Iterator[Source]:
+    """A command's source, on the ranks of its launch."""
+    with to_console(), launched() as ranks:
+        yield Source.open(options.source, options.weights, options.key, overrides, ranks)

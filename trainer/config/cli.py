@@ -65,4 +65,8 @@ def _overrides(root: str, description: str | None, argv: Sequence[str] | None) -
 def options(root: str, model: type[Model], overrides: Sequence[str]) -> tuple[Model, list[str]]:
     """A command's own settings, and the remaining overrides, which are for the training config."""
     own = [override for override in overrides if key_of(override).split(".")[0] in model.model_fields]
-    return validated(model, composed(root, own)[0]), [override for override in overrides if override not in own]
+    return only_options(root, model, own), [override for override in overrides if override not in own]
+
+
+def only_options(root: str, model: type[Model], overrides: Sequence[str]) -> Model:
+    return validated(model, composed(root, overrides)[0])

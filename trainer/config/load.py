@@ -26,7 +26,7 @@ PATHS = ("data.path", "data.cache", "data.root", "run.dir")
 MODELS = ("generator.checkpoint", "*.model", "wan")
 TEXTS = (
     *(*PATHS, *MODELS, "data.*_column", "data.default_caption", "wandb.name", "wandb.group", "wandb.project"),
-    *("source", "out", "prompts", "extended_prompts", "start", "videos", "sweep.dir"),
+    *("source", "out", "prompts", "extended_prompts", "start", "videos", "sweep.dir", "slurm.time", "name"),
 )
 
 

@@ -14,7 +14,6 @@ from losses.mmd import unbiased_mmd
 from trainer.corpus import Space
 from trainer.data.sampler import batches
 from trainer.distributed import Ranks
-from trainer.errors import UserError
 from trainer.evaluation import measures
 from trainer.reference.bank import BankCorpus
 
@@ -22,23 +21,6 @@ CHANGES, PATCHES = "statistics.changes", "statistics.patches"
 JACKKNIFE_GROUPS = 8
 MAX_HELD_OUT = 1024
 NEAREST_BLOCK = 128
-
-LOWER = ("mmd", "judge", "patch_distance")
-HIGHER = ("precision", "coverage", "prompt_following", "shapes/colour", "shapes/direction")
-LIKE_REAL = {"motion": 1.0, "chunk_jump": 1.0, "diversity": 1.0, "nearest_reference": 1.0}  # if there is no floor
-
-
-def check_metric(metric: str, entries: Sequence[str], judges: Sequence[str]) -> None:
-    known = [*LOWER, *HIGHER, *LIKE_REAL, *(f"mmd/{e}" for e in entries), *(f"judge/{e}" for e in judges)]
-    if metric not in known or (metric == "judge" and not judges):
-        raise UserError(f"eval.metric={metric} is not a score of this run. Choose from: {', '.join(known)}.")
-
-
-def badness(metric: str, value: float, floor: Mapping[str, float]) -> float:
-    """A score as a number to minimise."""
-    if metric in LIKE_REAL:
-        return abs(value - floor.get(metric, LIKE_REAL[metric]))
-    return -value if metric in HIGHER else value
 
 
 @dataclass(frozen=True)

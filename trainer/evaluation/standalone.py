@@ -13,7 +13,9 @@ from trainer.checkpoint.sources import Source
 from trainer.data.manifest import Rejection, list_sources
 from trainer.data.sampler import batches
 from trainer.data.tables import Columns
-from trainer.distributed import Ranks
+from trainer.config.commands import Evaluate
+from trainer.files import write_json
+from trainer.tracking.tables import score_rows, text_table
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import FRESH, with_matches
 from trainer.evaluation.scores import Scores
@@ -28,9 +30,9 @@ UNCAPTIONED = "\x01"  # stands in for a caption while files are listed
 MIN_VIDEOS = 2
 
 
-def evaluate(source: Source, ranks: Ranks, videos: Path | None) -> dict[str, float]:
-    """A flat map of scores, their standard errors and the real-against-real floor."""
-    config = source.config
+def evaluate(source: Source, options: Evaluate) -> None:
+    """Write a flat map of scores, their standard errors and the real-against-real floor."""
+    config, ranks, videos = source.config, source.ranks, options.videos
     if videos is None:
         # The weights are whole, with any adapter merged in.
         lora, train = config.lora.model_copy(update={"rank": None}), config.train.model_copy(update={"parameters": None})
@@ -41,11 +43,13 @@ def evaluate(source: Source, ranks: Ranks, videos: Path | None) -> dict[str, flo
         scores, count = job.evaluator(job.sampling_pipeline(job.student(weights)), FRESH, bar.show), config.eval.videos
         bar.close()
     else:
-        clips = ranks.on_main(lambda: _find_videos(source, videos))
+        clips = ranks.on_main(lambda: _find_videos(source, Path(videos)))
         job = build_job(config, ranks, None)
         scores, count = _score_videos(job, clips), len(clips)
     floor = job.evaluator.scorer.floor(count)
-    return scores.flat() | {f"floor/{name}": value for name, value in floor.flat().items()} | {"videos": count}
+    result = scores.flat() | {f"floor/{name}": value for name, value in floor.flat().items()} | {"videos": count}
+    ranks.on_main(lambda: write_json(Path(options.out), result))
+    log.info("\n%s", text_table(score_rows({f"{count} videos": scores.flat(), "real clips": floor.flat()})))
 
 
 def _find_videos(source: Source, videos: Path) -> list[Clip]:

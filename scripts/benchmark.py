@@ -1,0 +1,17 @@
+"""Time updates beside the released procedure, on random weights."""
+
+from trainer.config.cli import command, options
+from trainer.config.commands import Benchmark
+
+
+@command("benchmark")
+def main(overrides: list[str]) -> None:
+    settings, rest = options("benchmark", Benchmark, overrides)
+
+    from trainer.performance.benchmark import benchmark
+
+    benchmark(settings, rest)
+
+
+if __name__ == "__main__":
+    main()

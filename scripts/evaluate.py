@@ -1,0 +1,19 @@
+"""Score a run, an export or a folder of videos against the run's held-out references."""
+
+from trainer.config.cli import command, options
+from trainer.config.commands import Evaluate
+
+
+@command("evaluate")
+def main(overrides: list[str]) -> None:
+    settings, rest = options("evaluate", Evaluate, overrides)
+
+    from trainer.checkpoint.sources import opened
+    from trainer.evaluation.standalone import evaluate
+
+    with opened(settings, rest) as source:
+        evaluate(source, settings)
+
+
+if __name__ == "__main__":
+    main()

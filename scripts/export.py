@@ -1,0 +1,20 @@
+"""Write weights as a diffusers folder, a Self Forcing .pt file, or a LoRA adapter."""
+
+from trainer.config.cli import command, options
+from trainer.config.commands import Export
+
+
+@command("export")
+def main(overrides: list[str]) -> None:
+    settings, rest = options("export", Export, overrides)
+
+    from trainer.checkpoint.export import export_source
+    from trainer.checkpoint.sources import opened
+
+    with opened(settings, rest) as source:
+        export_source(source, settings)
+    print(f"Exported to {settings.out}.")
+
+
+if __name__ == "__main__":
+    main()

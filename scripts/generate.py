@@ -1,0 +1,19 @@
+"""Make one mp4 for each line of a prompt file. Under `accelerate launch`, the ranks share the lines."""
+
+from trainer.config.cli import command, options
+from trainer.config.commands import Generate
+
+
+@command("generate")
+def main(overrides: list[str]) -> None:
+    settings, rest = options("generate", Generate, overrides)
+
+    from trainer.checkpoint.sources import opened
+    from trainer.generation import generate
+
+    with opened(settings, rest) as source:
+        generate(settings, source)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+"""Estimate the arithmetic, memory, traffic and disk of a run, with no GPU and no weights."""
+
+from trainer.config.cli import command, options
+from trainer.config.commands import Plan
+
+
+@command("plan")
+def main(overrides: list[str]) -> None:
+    settings, rest = options("plan", Plan, overrides)
+
+    from trainer.performance.plan import plan
+
+    plan(settings, rest)
+
+
+if __name__ == "__main__":
+    main()

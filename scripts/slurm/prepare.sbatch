@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+#SBATCH --job-name=reelmatch-prepare
+#SBATCH --ntasks-per-node=1
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=B:USR1@600
+#
+# sbatch --partition=P --account=A --nodes=N --gpus-per-node=G --time=T scripts/slurm/prepare.sbatch [overrides]
+
+set -uo pipefail
+python=${REELMATCH_PYTHON:-python}
+# Slurm runs a copy of this file, so its neighbour is found through the installed package.
+folder=$("$python" -c "import scripts; print(scripts.__path__[0])") || exit 1
+source "$folder/slurm/common.sh"
+
+# The bank is saved shard by shard and survives a kill, so there is nothing to wait for.
+trap requeue USR1
+launch scripts.prepare
+wait "$launcher"

@@ -1,0 +1,91 @@
+"""The types of the other commands' settings. conf/<command>.yaml holds their defaults and meanings."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from trainer.config.schema import Count, Names, Natural, Positive, Section
+
+Kind = Literal["initial", "last", "ema", "best"]
+
+
+class FromSource(Section):
+    source: str
+    weights: Kind | None
+    key: str | None
+    out: str
+
+
+class Generate(FromSource):
+    prompts: str
+    extended_prompts: str | None
+    seed: Natural
+    samples: Count
+    frames: Count | None
+    start: str | None
+    start_frames: Count | None
+    naming: Literal["safe", "vbench"]
+    crf: Annotated[int, Field(ge=0, le=51)]
+
+
+class Export(FromSource):
+    format: Literal["diffusers", "self_forcing", "adapter"]
+    dtype: Literal["float32", "bfloat16", "float16"] | None
+    overwrite: bool
+
+
+class Evaluate(FromSource):
+    videos: str | None
+
+
+class Plan(Section):
+    out: str | None
+    gpus: Count
+    gpu_memory_gb: Positive
+    clips: Count
+    search: bool
+
+
+class Benchmark(Section):
+    out: str | None
+    suite: Literal["update", "loss", "memory", "data"]
+    repeats: Count
+    baseline: bool
+    fast: Names
+
+
+class Slurm(Section):
+    partition: str | None
+    account: str | None
+    time: str | None
+    nodes: Count
+    gpus: Natural | None
+    cpus: Count | None
+    memory: str | None
+    warning_seconds: Count
+    options: Names
+
+
+class Trials(Section):
+    dir: str | None
+    launcher: Literal["slurm", "local"]
+    processes: Count | None
+    parallel: Count | None
+    dry_run: bool
+
+
+class Sweep(Section):
+    sweep: Trials
+    slurm: Slurm
+
+
+class Compare(Section):
+    source: str
+    out: str | None
+    metric: str | None
+
+
+class Dashboard(Section):
+    entity: str | None
+    name: str
+    dry_run: bool
