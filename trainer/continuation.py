@@ -41,12 +41,12 @@ class Continuation:
         for done, positions in enumerate(work):
             pause("continuation", done / len(work))
             real = self.noised(update, positions, [clips[position] for position in positions])
-            last = done + 1 == len(work)
-            if self.space == LATENTS:
-                total += self._regress(real, factor, last)
-            else:
-                total += self._align(real, factor, drift, last)
+            total += self.microbatch(real, factor, drift, last=done + 1 == len(work))
         return float(self.ranks.sum(total)) / self.clips
+
+    def microbatch(self, real: Kept, factor: float, drift: Drift, *, last: bool) -> Tensor:
+        """Accumulate `factor` times the gradient of the summed loss, and return that sum."""
+        return self._regress(real, factor, last) if self.space == LATENTS else self._align(real, factor, drift, last)
 
     def noised(self, update: int, positions: list[int], clips: list[int]) -> Kept:
         pipeline, student = self.pipeline, self.pipeline.student

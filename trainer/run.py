@@ -12,7 +12,7 @@ from trainer.build.job import Job, build_job
 from trainer.build.step import build_step
 from trainer.build.student import initial_tensor, initial_weights
 from trainer.checkpoint.best_state import BestState
-from trainer.checkpoint.export import KINDS
+from trainer.checkpoint.export import KINDS, disk_needed
 from trainer.checkpoint.state import RunState, require_same_run
 from trainer.checkpoint.store import Checkpoint, CheckpointStore
 from trainer.config.identity import identity, matches
@@ -33,7 +33,6 @@ from trainer.tracking.wandb_run import WandbRun
 
 log = logging.getLogger(__name__)
 
-SECTIONS = 5  # weights, two moments, EMA and best state
 # A change to these makes earlier scores incomparable with later ones.
 SCORING = ("eval", "data", "video", "sampler", "codec", "encoder", "judge", "*.model", "loss.bandwidth*", "loss.prompt*")
 
@@ -136,8 +135,7 @@ def _state(job: Job, weights: Weights, checkpoint: Checkpoint | None) -> tuple[R
 
 
 def _require_space(config: Config, student: Student, folder: RunFolder) -> None:
-    """Room for the kept checkpoints, the best one, one being written, and the exports, less what is there."""
-    trainable, whole = (sum(p.numel() for p in group.values()) for group in (student.parameters, student.all_parameters))
-    needed = student.dtype.itemsize * ((config.checkpoint.keep + 2) * SECTIONS * trainable + len(KINDS) * whole)
+    counts = (sum(p.numel() for p in group.values()) for group in (student.parameters, student.all_parameters))
     held = sum(f.stat().st_size for name in ("checkpoints", "export") for f in (folder / name).rglob("*.safetensors"))
-    require_space(folder.path, needed - held, "Checkpoints and exports need", "Free space or lower checkpoint.keep.")
+    needed = disk_needed(config, *counts) - held
+    require_space(folder.path, needed, "Checkpoints and exports need", "Free space or lower checkpoint.keep.")

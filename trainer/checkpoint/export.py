@@ -15,9 +15,17 @@ from trainer.config.commands import Export
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.files import atomic
+from trainer.precision import master_dtype
 from trainer.tensor_files import write_tensors
 
 KINDS = ("last", "ema", "best")
+CHECKPOINT_SECTIONS = 5  # weights, two moments, EMA and best state
+
+
+def disk_needed(config: Config, trainable: int, parameters: int) -> int:
+    """Bytes for the kept checkpoints, the best one, one being written, and the exports."""
+    checkpoints = (config.checkpoint.keep + 2) * CHECKPOINT_SECTIONS * trainable
+    return master_dtype(config.precision.generator).itemsize * (checkpoints + len(KINDS) * parameters)
 
 
 def export_run(checkpoint: Checkpoint, config: Config, folder: Path) -> None:

@@ -1,0 +1,157 @@
+"""The released Elastic Forcing procedure on this project's models, to measure against. Training never uses it.
+
+It writes the cache after every chunk, gathers all features on every rank, runs autograd over
+32-row kernel chunks, and repeats the whole rollout in replay with activation checkpointing.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from losses.kernels import Points
+from losses.mmd import MMDLoss
+from losses.protocols import Comparison
+from models.kv_cache import KVCache
+from models.rollout import add_noise, denoise
+from trainer.config.schema import Config
+from trainer.data.sampler import Microbatch
+from trainer.distributed import Ranks
+from trainer.drift import Drift
+from trainer.errors import UserError
+from trainer.gradients import GradientSet
+from trainer.matching import Matching
+from trainer.pipeline import Pipeline
+
+KERNEL_ROWS = 32
+
+
+class RetainedCache(KVCache):
+    """A differentiated call copies the past, so its graph survives the cache writes that follow."""
+
+    def extend(self, layer: int, position: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        if not torch.is_grad_enabled():
+            return super().extend(layer, position, key, value)
+        if position == 0:
+            return key, value
+        keys, values = self._buffers[layer]
+        return torch.cat((keys[:, :position], key), 1), torch.cat((values[:, :position], value), 1)
+
+
+def whole_rollout(pipeline: Pipeline, clips: list[int], seeds: list[int], exit_index: int, grad: bool) -> Tensor:
+    schedule, frames, noise = pipeline.schedule, pipeline.latent_shape[1], pipeline.noise(seeds)
+    cache, chunks = RetainedCache(pipeline.text(clips), frames), []
+    for index in range(frames // schedule.chunk_frames):
+        clean, levels = None, schedule.steps(index == 0, exit_index)
+        for level in levels:
+            noisy = noise() if clean is None else add_noise(clean, noise(), level)
+            with torch.set_grad_enabled(grad and level == levels[-1]):
+                clean = denoise(pipeline.student, noisy, noisy.new_full((len(noisy),), level), cache)
+        assert clean is not None
+        chunks.append(clean)
+        with torch.no_grad():
+            context = add_noise(clean, noise(), schedule.context_sigma) if schedule.context_sigma else clean
+            pipeline.student(context, context.new_zeros(len(context)), cache)
+        cache.advance(schedule.chunk_frames)
+    return torch.cat(chunks, 2)
+
+
+def autograd_cotangents(comparison: Comparison, selected: int, loss: MMDLoss, rows: int = KERNEL_ROWS) -> Tensor:
+    """For the last `selected` rows, by autograd through the wide features, `rows` rows at a time."""
+    target, share = comparison.target, comparison.target.monte_carlo_share
+    leaf = comparison.generated.features[-selected:].detach().requires_grad_()
+    generated = torch.cat((comparison.generated.features[:-selected], leaf))
+
+    def kernel(x: Tensor, y: Tensor) -> Tensor:
+        y_norms = y.square().sum(1)
+        return torch.cat([target.kernel(c.square().sum(1, True) + y_norms - 2 * c @ y.T) for c in x.split(rows)])
+
+    def within(x: Tensor) -> Tensor:
+        values = kernel(x, x)
+        return values.mean() if loss.diagonal else (values.sum() - values.trace()) / (len(x) * (len(x) - 1))
+
+    mmd = within(generated)
+    if share < 1:
+        attraction = (kernel(generated, target.landmarks.features) * target.coefficients).sum(1).mean()
+        mmd = mmd + (1 - share) * (target.reference_mean - 2 * attraction)
+    if comparison.references is not None:
+        real = comparison.references.features
+        mmd = mmd + share * (within(real) - 2 * kernel(generated, real).mean())
+    scale = mmd.detach().abs() + loss.floor if loss.normalize else 1.0
+    return torch.autograd.grad(target.weight * mmd / scale, leaf)[0]
+
+
+def require_comparable(config: Config) -> None:
+    plain = config.loss.enabled and not config.loss.arguments.get("block") and not config.train.anchor
+    if not plain or config.continuation.space or config.sampler.window:
+        raise UserError("The released procedure has no continuation, anchor, window or blocks. Add baseline=false.")
+
+
+@contextmanager
+def released_settings(matching: Matching, config: Config) -> Iterator[None]:
+    module: Any = matching.pipeline.student.module
+    module.tune(recompute=True, compiled=False)
+    try:
+        yield
+    finally:
+        module.tune(recompute=config.memory.activation_checkpointing, compiled=config.compile)
+
+
+def released_gradient(matching: Matching, config: Config, update: int) -> GradientSet:
+    pipeline, ranks, plan = matching.pipeline, matching.ranks, matching.plan
+    perception, prompts, work = pipeline.perception, matching.prompts(update), matching.work(update)
+
+    def rolled_out(microbatch: Microbatch, grad: bool) -> Tensor:
+        clips, seeds = [prompts[position] for position in microbatch.ids], plan.noise_seeds(update, microbatch.ids)
+        with perception.phases("replay" if grad else "rollout"):
+            return whole_rollout(pipeline, clips, seeds, microbatch.exit_index, grad)
+
+    with released_settings(matching, config):
+        # Keeping the pixels gives it the release's count of decoder passes without the decoder's whole graph.
+        first = [perception.features(rolled_out(m, False), matching.references.targets, m.selected) for m in work]
+        ids = [position for microbatch in work for position in microbatch.ids]
+        with perception.phases("loss"):
+            own = {entry: torch.cat([features[entry] for features, _ in first]) for entry in first[0][0]}
+            cotangents = {entry: _cotangents(matching, update, entry, rows, ids) for entry, rows in own.items()}
+        factor = plan.population / plan.gradient * ranks.size / len(cotangents)
+        for microbatch, (features, pixels) in zip(work, first, strict=True):
+            if microbatch.selected:
+                latents, rows = rolled_out(microbatch, True), [i - plan.selected.start for i in microbatch.ids]
+                scaled = {entry: factor * cotangent[rows] for entry, cotangent in cotangents.items()}
+                pulled = perception.pull_back(latents.detach(), scaled, features, Drift(), pixels)
+                with perception.phases("replay"):
+                    pipeline.student.backward(latents, pulled, last=True)
+    return GradientSet.take(pipeline.student.parameters, ranks, config.fsdp.replicas)
+
+
+def _cotangents(matching: Matching, update: int, entry: str, own: Tensor, ids: list[int]) -> Tensor:
+    ranks, references = matching.ranks, matching.references
+    space, target = references.spaces[entry], references.targets[entry]
+    width = own[0].numel()
+    order = torch.tensor([position for part in ranks.gather(ids) for position in part]).argsort()
+    centre = _all_columns(space.centre[None], width, ranks)
+    generated = _gathered(own.flatten(1), ranks)[order] - centre
+    landmarks = _all_columns(target.landmarks.features.to(ranks.device), width, ranks)
+    real = None
+    if target.monte_carlo_share > 0:
+        rows = references.corpus.columns(entry, matching.reference_clips(update), slice(None))
+        real = Points(rows.to(ranks.device) - centre)
+    assert isinstance(matching.loss, MMDLoss)
+    comparison = Comparison(Points(generated), real, replace(target, landmarks=Points(landmarks)))
+    return autograd_cotangents(comparison, matching.plan.gradient, matching.loss).view(-1, *own.shape[1:])
+
+
+def _gathered(rows: Tensor, ranks: Ranks) -> Tensor:
+    if ranks.size == 1:
+        return rows
+    parts = [torch.empty_like(rows) for _ in range(ranks.size)]
+    dist.all_gather(parts, rows.contiguous())
+    return torch.cat(parts)
+
+
+def _all_columns(part: Tensor, width: int, ranks: Ranks) -> Tensor:
+    return ranks.to_rows([part] * ranks.size, width)

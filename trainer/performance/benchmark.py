@@ -1,0 +1,154 @@
+"""Timing whole updates and the loss beside the released procedure, and measuring peak memory."""
+
+import gc
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from losses.kernels import Kernel, Points
+from losses.mmd import MMDLoss
+from losses.protocols import Comparison, Target
+from trainer.config.commands import Benchmark
+from trainer.config.load import key_of
+from trainer.config.schema import Config
+from trainer.distributed import Ranks
+from trainer.errors import UserError
+from trainer.files import to_json, write_json
+from trainer.gradients import GradientSet
+from trainer.performance.baseline import autograd_cotangents, released_gradient, require_comparable
+from trainer.performance.data_benchmark import benchmark_data
+from trainer.performance.footprint import Estimator
+from trainer.performance.measure import hardware, median_seconds, peak_tensor_bytes, seconds
+from trainer.performance.synthetic import no_pause, random_step, untrained_config
+from trainer.sharding import launched
+from trainer.step import Step
+
+Result = dict[str, Any]
+NETWORKS = ("rollout", "decode", "encode", "encode_backward", "decode_backward", "replay")
+SAME_GRADIENT = {"fp64": 1e-6, "fp32": 1e-3, "bf16": 0.1}  # relative
+
+
+def benchmark(options: Benchmark, overrides: Sequence[str]) -> None:
+    if "experiment" not in map(key_of, overrides):
+        overrides = ["experiment=bench_generator", *overrides]
+    suites = {"update": _updates, "loss": _loss, "memory": _memory, "data": lambda *_: benchmark_data()}
+    with launched() as ranks:
+        result = {"hardware": hardware(ranks.device), "ranks": ranks.size, "torch": str(torch.__version__)}
+        result |= suites[options.suite](options, overrides, ranks)
+        if ranks.is_main:
+            print(to_json(result, indent=2))
+            if options.out:
+                write_json(Path(options.out), result)
+
+
+def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
+    config = untrained_config(overrides, ranks.size)
+    if options.baseline:
+        require_comparable(config)
+    step = random_step(config, ranks)
+    result: Result = {"overrides": list(overrides), "population": config.batch.population}
+    contestants = {"ours": _ours(step)}
+    if options.baseline:  # the check also warms both up
+        result["gradient_error"] = gradient_error(step, config)
+        contestants["baseline"] = partial(_released_update, step, config)
+    else:
+        contestants["ours"](1)
+    if options.fast:
+        result["fast_overrides"] = options.fast
+        contestants["fast"] = _ours(random_step(untrained_config([*overrides, *options.fast], ranks.size), ranks))
+        contestants["fast"](1)
+
+    rounds = [{name: _timed(run, 2 + n, ranks) for name, run in contestants.items()} for n in range(options.repeats)]
+    for name in contestants:
+        medians = {key: statistics.median(one[name][key] for one in rounds) for key in rounds[0][name]}
+        total = medians["seconds"]
+        result[name] = medians | {
+            "outside_networks": 1 - sum(medians.get(f"time/{phase}", 0) for phase in NETWORKS) / total,
+            "decoder_share": (medians.get("time/decode", 0) + medians.get("time/decode_backward", 0)) / total,
+        }
+    for key, name in (("speedup", "ours"), ("fast_speedup", "fast")):
+        if name in result and options.baseline:
+            result[key] = result["baseline"]["seconds"] / result[name]["seconds"]
+    return result
+
+
+def _ours(step: Step) -> Callable[[int], dict[str, float]]:
+    return lambda update: step(update, no_pause)
+
+
+def _timed(run: Callable[[int], dict[str, float]], update: int, ranks: Ranks) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    elapsed = seconds(lambda: metrics.update(run(update)), ranks.device)
+    if metrics.get("skipped"):
+        raise UserError("An update was not finite, so its time means nothing. Lower optimizer.lr.")
+    return {"seconds": elapsed} | {key: value for key, value in metrics.items() if key.startswith(("time/", "memory/"))}
+
+
+def _released_update(step: Step, config: Config, update: int) -> dict[str, float]:
+    assert step.matching is not None
+    gradient = released_gradient(step.matching, config, update)
+    with step.phases("optimizer"):
+        gradient.clip(config.optimizer.clip)
+        step.optimizer.step(step.student.shards(), gradient.tensors, config.optimizer.lr)
+        step.ema.advance(update)
+    return step.phases.report()
+
+
+def gradient_error(step: Step, config: Config) -> float:
+    """How far the baseline's gradient is from ours. Timing two different computations would mean nothing."""
+    assert step.matching is not None
+    ours: GradientSet = step.gradient(1, step.matching.open(1), {}, no_pause).to("cpu")
+    error = released_gradient(step.matching, config, 1).add(ours.tensors, -1).norm() / ours.norm()
+    step.phases.report()
+    if not error <= max(SAME_GRADIENT[name] for name in config.precision.model_dump().values()):
+        raise UserError(f"The baseline's gradient differs from ours by {error:.2g} of its norm, so nothing is timed.")
+    return error
+
+
+def _loss(options: Benchmark, _overrides: Sequence[str], ranks: Ranks) -> Result:
+    population, selected, landmarks, width, device = 256, 128, 256, 65_536, ranks.device
+    torch.manual_seed(0)
+    generated, real, centres = (Points(torch.randn(n, width, device=device)) for n in (population, selected, landmarks))
+    coefficients = torch.full((landmarks,), 1 / landmarks, dtype=torch.float64, device=device)
+    target = Target(Kernel((2 * width) ** 0.5), centres, coefficients, 0.61, 1 / 3)
+    comparison, loss = Comparison(generated, real, target), MMDLoss()
+    contestants = {
+        "ours": lambda: loss(comparison, torch.arange(population - selected, population, device=device)).cotangents,
+        "chunked_autograd": lambda: autograd_cotangents(comparison, selected, loss),
+        "unchunked_autograd": lambda: autograd_cotangents(comparison, selected, loss, population),
+    }
+    ours, *others = (work() for work in contestants.values())
+    error = max(float((other - ours).norm() / ours.norm()) for other in others)
+    times = median_seconds(contestants, options.repeats, device)
+    speedups = {"speedup": "chunked_autograd", "unchunked_speedup": "unchunked_autograd"}
+    return {"cotangent_error": error, "seconds": times} | {k: times[v] / times["ours"] for k, v in speedups.items()}
+
+
+def measured_peak(config: Config, ranks: Ranks) -> int:
+    """Of building the step and doing one update."""
+
+    def work() -> int:
+        metrics = random_step(config, ranks)(1, no_pause)
+        return round(1e9 * max(value for key, value in metrics.items() if key.startswith("memory/")))
+
+    gc.collect()
+    return peak_tensor_bytes(work, ranks.device)
+
+
+def _memory(_options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
+    """The measured peak and the plan's estimate, at B and at ten times B."""
+    batch, result = untrained_config(overrides, ranks.size).batch, {}
+    for name, times in (("once", 1), ("tenfold", 10)):
+        sizes = [f"batch.population={times * batch.population}", f"batch.gradient={times * batch.gradient}"]
+        config = untrained_config([*overrides, *sizes], ranks.size)
+        footprint = Estimator(ranks.size)(config)
+        result[name] = {
+            "measured_mb": measured_peak(config, ranks) / 1e6,
+            "planned_mb": max(footprint.memory.values()) / 1e6,
+            "features_and_kept_mb": footprint.per_video_state / 1e6,
+        }
+    return result

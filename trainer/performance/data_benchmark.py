@@ -1,0 +1,87 @@
+"""How preparing a bank scales. Each case runs in a fresh process, so that its memory is its own."""
+
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainer.data.manifest import list_sources
+from trainer.data.tables import Columns
+from trainer.performance.measure import time_and_resident_growth
+
+MANIFEST_ROWS = 1_000_000
+SUMMARY_LIMIT = 250_000_000
+
+
+def benchmark_data() -> dict[str, Any]:
+    cases: dict[str, tuple[Any, ...]] = {
+        "million_row_manifest": (_manifest,),
+        "summary_of_four_times_the_limit": (_summary,),
+        "extract_200_clips": (_extraction, 200),
+        "extract_2000_clips": (_extraction, 2000),
+        "one_minute_video": (_long_video, 1),
+        "ten_minute_video": (_long_video, 10),
+    }
+    results = {}
+    for name, case in cases.items():
+        with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("spawn").Pool(1) as pool:
+            results[name] = pool.apply(_run, (case[0], Path(folder), *case[1:]))
+    return results
+
+
+def _run(case: Callable[..., Callable[[], Any]], folder: Path, *arguments: Any) -> dict[str, float]:
+    return time_and_resident_growth(case(folder, *arguments))
+
+
+def _manifest(folder: Path) -> Callable[[], Any]:
+    caption = "A slow pan over a harbour at dusk, with boats, gulls and reflections on the water. " * 6
+    with (folder / "OpenVid-1M.csv").open("w") as stream:
+        stream.write("video,caption,aesthetic score,motion score\n")
+        stream.writelines(f'clip_{row:07d}.mp4,"{caption}",5.4,1.2\n' for row in range(MANIFEST_ROWS))
+    for row in range(0, MANIFEST_ROWS, MANIFEST_ROWS // 100):
+        (folder / f"clip_{row:07d}.mp4").touch()
+    return lambda: list_sources(folder / "OpenVid-1M.csv", Columns())
+
+
+def _summary(folder: Path) -> Callable[[], Any]:
+    import torch
+
+    from trainer.reference.shelf import Shelf
+    from trainer.reference.summary import Recipe, Rows, fit_summary
+
+    shelf, keys = Shelf(folder / "features", shard_bytes=16 << 20), [str(row) for row in range(1000)]
+    for key in keys:
+        shelf.put(key, torch.randn(SUMMARY_LIMIT // len(keys)))  # four bytes each
+    shelf.flush()
+    rows, recipe = Rows(shelf, keys[50:], keys[:50], None), Recipe(256, 1.0, (1.0,), 1.0)
+    return lambda: fit_summary(folder / "summary", rows, recipe, SUMMARY_LIMIT, torch.device("cpu"))
+
+
+def _extraction(folder: Path, count: int) -> Callable[[], Any]:
+    import torch
+
+    from trainer.build.frozen import build_frozen
+    from trainer.config.load import load_config
+    from trainer.reference.bank import Bank
+    from trainer.reference.extract import ClipEncoder
+    from trainer.reference.shelf import Shelf
+    from trainer.reference.sources import find_clips
+
+    sizes = ["video.frames=8", "video.height=64", "video.width=64", "batch.micro=16", f"data.shapes={count}"]
+    config, device = load_config(["experiment=smoke", *sizes]), torch.device("cpu")
+    clips, frozen = find_clips(config, Bank(folder))[0], build_frozen(config, device)
+    shelves = {entry: Shelf(folder / entry) for entry in frozen.extractor.entries}
+    return lambda: ClipEncoder(config, frozen.extractor, frozen.codec, device).extract(clips, shelves)
+
+
+def _long_video(folder: Path, minutes: int) -> Callable[[], Any]:
+    import numpy as np
+
+    from trainer.config.schema import Video
+    from trainer.data.mp4 import write_mp4
+    from trainer.data.video import find_cuts, read_cuts
+
+    file, video = folder / "long.mp4", Video(frames=81, height=480, width=832, fps=16)
+    write_mp4(file, (np.full((24, 360, 640, 3), second % 256, np.uint8) for second in range(60 * minutes)), 24)
+    return lambda: sum(len(frames) for frames in read_cuts(file, find_cuts(file, video, 8), video))
