@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -66,8 +67,12 @@ class _SlowOnly(tqdm):  # type: ignore[type-arg]
     """Shows a download that takes a while, and stays silent for files that are cached."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
+        self.visible_from = time.monotonic() + 3
         options.pop("name", None)
-        super().__init__(*arguments, **options | {"delay": 2, "leave": False})
+        super().__init__(*arguments, **options | {"leave": False, "mininterval": 1, "position": 0})
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        return time.monotonic() > self.visible_from and super().display(msg, pos)
 
 
 def digest_files(files: Iterable[Path]) -> str:

@@ -17,10 +17,10 @@ judge:
   resnet50: {layers: [2], frames: 4, size: 32, pool: [4, 1, 1]}
 loss: {references: independent, diagonal: false, bandwidth: 0.5, prompt_aware: true}
 batch: {population: 64, gradient: 32, reference: 128, micro: 32}
-optimizer: {lr: 3.0e-4, warmup: 5, horizon: 120, betas: [0.9, 0.99], clip: 1.0}
+optimizer: {lr: 3.0e-4, warmup: 5, horizon: 100, betas: [0.9, 0.99], clip: 1.0}
 train:
-  updates: 120
-eval: {every: 20, videos: 256, previews: 6}
+  updates: 100
+eval: {every: 25, videos: 256, previews: 6}
 checkpoint:
-  every: 20
+  every: 25
 precision: {generator: fp32, codec: fp32, encoders: fp32}

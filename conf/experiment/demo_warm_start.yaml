@@ -9,11 +9,15 @@ sampler:
   levels: [1.0, 0.75, 0.5, 0.25]
 loss:
   enabled: false
-continuation: {space: latents, clips: 32, levels: uniform}
+continuation: {space: latents, clips: 64, levels: uniform}
+batch:
+  micro: 64
+ema:
+  decay: 0.99
 optimizer: {lr: 2.0e-3, final_lr: 4.0e-5, warmup: 50, horizon: 3000, betas: [0.9, 0.95], clip: 1.0}
 train:
   updates: 3000
 eval:
-  every: 500
+  every: 1000
 checkpoint:
-  every: 250
+  every: 500

@@ -19,7 +19,7 @@ class YUVCodec(nn.Module):
     time_stride = 1
     space_stride = 2
 
-    def __init__(self, gain: float = 5.0, offset: float = 0.2) -> None:
+    def __init__(self, gain: float = 5.0, offset: float = 0.1) -> None:
         """`gain` and the luma `offset` bring the latents near unit variance and zero mean."""
         super().__init__()
         self.gain = gain

@@ -1,4 +1,4 @@
-"""The demo's task: captioned clips of one moving shape, and a check of videos against such captions."""
+"""The demo's task: captioned clips of one moving shape on black, and a check of videos against such captions."""
 
 import itertools
 import re
@@ -11,7 +11,6 @@ from torch import Tensor
 COLOURS = {"red": (230, 50, 50), "green": (50, 200, 70), "blue": (60, 110, 240), "yellow": (235, 215, 50)}
 DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 SHAPES = ("circle", "square", "triangle")
-BACKGROUND = 28
 SUPERSAMPLING = 4
 CAPTION = re.compile(rf"a ({'|'.join(COLOURS)}) \w+ moving ({'|'.join(DIRECTIONS)})")
 
@@ -38,17 +37,17 @@ def render(index: int, frames: int, height: int, width: int) -> tuple[NDArray[np
     else:
         inside = (y <= 1) & (2 * np.abs(x) <= y + 1)
     cover = inside.reshape(frames, height, SUPERSAMPLING, width, SUPERSAMPLING).mean((2, 4))[..., None]
-    pixels = BACKGROUND + cover * (np.array(COLOURS[colour]) - BACKGROUND)
+    pixels = cover * np.array(COLOURS[colour])
     return pixels.round().astype(np.uint8), f"a {colour} {shape} moving {direction}"
 
 
 def matches_caption(videos: Tensor, captions: list[str]) -> Tensor:
     """Whether colour and direction are right, from pixels alone, [videos, 2]; NaN for other captions."""
-    ink = videos.float().cpu() - BACKGROUND / 255
-    strength = ink.amax(1).clamp_min(0) ** 2
+    ink = videos.float().cpu()
+    strength = ink.amax(1) ** 2
     strength = strength * (strength > 0.1 * strength.amax((2, 3), keepdim=True))
 
-    palette = torch.nn.functional.normalize(torch.tensor(list(COLOURS.values())).float() - BACKGROUND, dim=1)
+    palette = torch.nn.functional.normalize(torch.tensor(list(COLOURS.values())).float(), dim=1)
     colours = ((ink * strength[:, None]).sum((2, 3, 4)) @ palette.T).argmax(1)
 
     mass = strength.sum((2, 3)).clamp_min(1e-8)

@@ -1,0 +1,11 @@
+# @package _global_
+# The centre of the study in docs/results.md. Each other file changes one thing, at equal FLOPs.
+loss: {monte_carlo_share: 0.3333333333333333, references: independent, diagonal: false, bandwidth: 0.5, prompt_aware: true}
+batch: {population: 64, gradient: 32, reference: 128}
+continuation: {space: null, clips: 16}
+train:
+  updates: 100
+optimizer:
+  horizon: ${train.updates}
+eval:
+  every: 20

@@ -1,0 +1,7 @@
+# @package _global_
+# With continuation alignment on latents.
+defaults:
+  - base
+
+continuation: {space: latents}
+train: {updates: 88}
