@@ -30,10 +30,13 @@ class Continuation:
     clips: int
     uniform_levels: bool
 
+    def real_clips(self, update: int) -> list[int]:
+        return draw_clips(self.seed, "continuation", update, self.clips, len(self.pipeline.corpus))
+
     def backward(self, update: int, drift: Drift, pause: Pause) -> float:
         """Accumulate the gradient of the mean loss over the global batch, and return that loss."""
         pipeline = self.pipeline
-        clips = draw_clips(self.seed, "continuation", update, self.clips, len(pipeline.corpus))
+        clips = self.real_clips(update)
         work = batches(self.ranks.share(range(self.clips)), pipeline.replay_rows)
         # Each clip weighs 1 / clips, and W undoes FSDP's average over the ranks.
         factor = self.ranks.size / self.clips

@@ -64,10 +64,9 @@ class TokenEncoder:
         from transformers import AutoModel, AutoModelForTextEncoding
 
         config = self.source.config()
-        if config.model_type.startswith("siglip"):
-            config = config.get_text_config()
         auto_class = AutoModelForTextEncoding if config.model_type in ("t5", "mt5", "umt5") else AutoModel
-        return self.source.load(auto_class, config, getattr(torch, self.dtype))
+        network = self.source.load(auto_class, config, getattr(torch, self.dtype))
+        return network.text_model if config.model_type.startswith("siglip") else network
 
 
 class SentenceEncoder(TokenEncoder):

@@ -65,6 +65,7 @@ def choose_trainable(module: nn.Module, config: Config) -> None:
     if lora.rank is not None:
         with torch.device("meta"):
             add_adapters(module, lora.rank, lora.alpha or lora.rank, lora.targets)
+        module.to(master_dtype(config.precision.generator))
     if patterns is not None:
         parameters = {plain_name(name): parameter for name, parameter in module.named_parameters()}
         chosen = matching(parameters, patterns)

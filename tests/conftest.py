@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.helpers import train_smoke
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """Default folders land in the test's own, and no test depends on another's random state."""
+    monkeypatch.chdir(tmp_path)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    folder = os.environ.get("REELMATCH_FIXTURES")
+    if not folder:
+        pytest.skip("REELMATCH_FIXTURES does not name the folder with the original implementations' outputs")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def bank(tmp_path_factory):
+    """A folder for the smoke experiment's bank, shared by the tests that only read it."""
+    return tmp_path_factory.mktemp("bank")
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, bank):
+    """Four uninterrupted updates of the smoke experiment. Tests must not change it."""
+    return train_smoke(tmp_path_factory.mktemp("runs") / "finished", bank, "wandb.mode=offline", "wandb.upload_best=true")
+
+
+@pytest.fixture(scope="session")
+def small_models(tmp_path_factory):
+    from tests.small_models import save_all
+
+    return save_all(tmp_path_factory.mktemp("models"))

@@ -1,0 +1,60 @@
+import pytest
+import torch
+
+from tests.distributed.worker import CASES, outcome
+from tests.helpers import launch, relative_error
+
+
+def launch_worker(folder, bank, ranks):
+    launch("-m", "tests.distributed.worker", folder / "results.pt", bank, ranks=ranks)
+    return torch.load(folder / "results.pt", weights_only=True)
+
+
+@pytest.fixture(scope="module")
+def two(tmp_path_factory, bank):
+    return launch_worker(tmp_path_factory.mktemp("two"), bank, 2)
+
+
+def assert_same_outcome(found, wanted):
+    assert found["sharded"]
+    assert relative_error(found["gradient"], wanted["gradient"]) < 1e-8
+    assert relative_error(found["cotangents"], wanted["cotangents"]) < 1e-8
+    assert found["norms"] == pytest.approx(wanted["norms"], rel=1e-6)
+    assert found["logged"] == pytest.approx(wanted["logged"], rel=1e-7, abs=1e-9)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "bf16"])
+def test_two_ranks_give_the_raw_gradient_of_one_process(two, bank, case):
+    assert_same_outcome(two[case], outcome(bank, [*CASES[case], "batch.micro=8"]))
+
+
+def test_four_ranks_with_hybrid_sharding_and_a_quarter_of_the_columns(tmp_path, bank):
+    found, wanted = launch_worker(tmp_path, bank, 4)["hybrid"], outcome(bank, ["batch.micro=8"])
+    assert_same_outcome(found, wanted)
+    assert (wanted["landmark_columns"], found["landmark_columns"]) == (225, 57)
+
+
+def test_in_bf16_every_parameter_gets_a_gradient_and_the_cache_works(two):
+    found = two["bf16"]["gradient"]
+    assert all(gradient.dtype == torch.float32 and gradient.any() for gradient in found.values())
+    assert 0 < relative_error(found, two["micro 1"]["gradient"]) < 0.1
+
+
+def test_parameters_are_gathered_and_gradients_reduced_once_an_update(two):
+    units, entries = 3, 2  # two blocks and the root
+    assert two["micro 1"]["collectives"] == {"allgather_base": units, "reduce_scatter": units, "alltoall": 2 * entries}
+    assert two["lean"]["collectives"]["allgather_base"] > 10 * units
+    assert two["lean"]["collectives"]["reduce_scatter"] == 4 * units
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("shuffled", "Misaligned sample ids"),
+        ("underfilled", "rank 1 is underfilled"),
+        ("non-finite", "skipped 1"),
+        ("drift", "the latents on rank 1 differ"),
+    ],
+)
+def test_a_fault_on_one_rank_is_caught_on_all(two, kind, message):
+    assert [(message in seen, steps) for seen, steps in two[kind]] == [(True, 0)] * 2

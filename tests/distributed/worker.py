@@ -1,0 +1,94 @@
+"""Runs under `accelerate launch`: many cases in one launch, whose outcomes the tests then read."""
+
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch.distributed.tensor import DTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.helpers import FLOAT64
+from tests.steps import raw_gradient, smoke_step
+from trainer.errors import UserError
+from trainer.gradcache import GradCache
+from trainer.performance.synthetic import no_pause
+from trainer.sharding import launched
+
+BASE = [*FLOAT64, "batch={population:24,gradient:16,exit_groups:2}", "loss.prompt_aware=true", "encoder.pixels.size=3"]
+BASE += ["encoder.motion.size=5", "video.frames=4", "generator.architecture.ffn_dim=33"]  # sizes that split unevenly
+CASES = {
+    "micro 1": ["batch.micro=1"],
+    "micro 3": ["batch.micro=3", "memory.activation_checkpointing=true"],
+    "lean": ["fsdp.keep_gathered=false", "fsdp.reduce_once=false", "batch.micro=4"],
+    "lora": ["lora.rank=3", "train.parameters=proj_out", "batch.micro=4"],
+    "continuation": ["continuation.space=pixels", "train.anchor=1", "diagnostics={every:1,videos:3}", "batch.micro=4"],
+    "bf16": ["precision.generator=bf16", "precision.codec=fp32", "precision.encoders=fp32", "batch.micro=4"],
+}
+
+
+class Collectives(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.counts.update(name for name in ("allgather_base", "reduce_scatter", "alltoall") if name in str(func))
+        return func(*args, **(kwargs or {}))
+
+
+def outcome(bank, overrides, ranks=None):
+    """The first gradient, and two whole updates, the second of which shows stale gathered weights."""
+    step, logged = smoke_step(bank, *BASE, *overrides, ranks=ranks), {}
+    matching, student = step.matching, step.student
+    result = matching.forward(1, matching.open(1), no_pause)
+    cotangents = {i: batch.cotangents["motion"][row] for batch in result.microbatches for row, i in enumerate(batch.ids)}
+    shards = step.ranks.gather(raw_gradient(step, metrics=logged))[: student.shard_count]
+    norms = [step(1, no_pause)["grad_norm"]]
+    with Collectives() as collectives:
+        norms.append(step(2, no_pause)["grad_norm"])
+    return {
+        "gradient": {name: torch.cat([shard[name] for shard in shards]) for name in shards[0]},
+        "cotangents": {i: row for part in step.ranks.gather(cotangents) for i, row in part.items()},
+        "logged": logged,
+        "norms": norms,
+        "collectives": dict(collectives.counts),
+        "sharded": all(isinstance(p, DTensor) for p in student.all_parameters.values()),
+        "landmark_columns": matching.references.targets["motion"].landmarks.features.shape[1],
+    }
+
+
+def fault(bank, kind, ranks):
+    """Inject a fault on rank 1 alone, and return what every rank saw."""
+    step, add = smoke_step(bank, ranks=ranks), GradCache.add
+    injected = {
+        "shuffled": lambda cache, ids, *rest: add(cache, ids[::-1], *rest),
+        "underfilled": lambda cache, ids, features, kept: None if kept else add(cache, ids, features, kept),
+        "non-finite": lambda cache, ids, features, kept: add(cache, ids, {e: f / 0 for e, f in features.items()}, kept),
+        "drift": lambda cache, ids, features, kept: add(cache, ids, features, kept and shifted(kept)),
+    }
+    GradCache.add = injected[kind] if ranks.rank == 1 else add
+    try:
+        seen = f"skipped {step(1, no_pause)['skipped']}"
+    except UserError as error:
+        seen = str(error)
+    finally:
+        GradCache.add = add
+    return ranks.gather((seen, step.optimizer.steps))
+
+
+def shifted(kept):
+    return replace(kept, chunks=[replace(chunk, noisy=chunk.noisy + 1) for chunk in kept.chunks])
+
+
+if __name__ == "__main__":
+    out, bank = map(Path, sys.argv[1:])
+    with launched(1) as ranks:
+        if ranks.size == 2:
+            results = {name: outcome(bank, overrides, ranks) for name, overrides in CASES.items()}
+            results |= {kind: fault(bank, kind, ranks) for kind in ("shuffled", "underfilled", "non-finite", "drift")}
+        else:
+            results = {"hybrid": outcome(bank, ["fsdp.replicas=2"], ranks)}
+        if ranks.is_main:
+            torch.save(results, out)

@@ -1,0 +1,38 @@
+"""train.py with one fault, named by the first argument, injected on the last rank at update 4."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import train
+from trainer.checkpoint import store
+from trainer.matching import Matching
+
+fault = sys.argv.pop(1)
+last_rank = int(os.environ.get("RANK", "0")) + 1 == int(os.environ.get("WORLD_SIZE", "1"))
+collect, write_tensors, armed = Matching.collect, store.write_tensors, []
+
+
+def faulty_collect(self, update, cache, pause):
+    if update == 4 and last_rank:
+        armed.append(True)
+        if fault == "exception":
+            raise RuntimeError("the first cause")
+        if fault == "wait":  # for the test's signal, pausing between microbatches as a long update would
+            Path("waiting").touch()
+    while update == 4 and fault == "wait":
+        time.sleep(0.05)
+        pause("collect", 0)
+    collect(self, update, cache, pause)
+
+
+def faulty_write(file, tensors):
+    write_tensors(file, tensors)
+    if armed and fault == "kill_in_save" and "second_moments" in file.name:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+Matching.collect, store.write_tensors = faulty_collect, faulty_write
+train.main()

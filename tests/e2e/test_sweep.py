@@ -1,0 +1,56 @@
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from scripts import compare, sweep
+from tests.helpers import ENVIRONMENT, refusal
+from trainer.run_folder import RunFolder
+from trainer.sweep.trials import plan_trials
+
+AWKWARD = "=it's \"$HOME\" `id`; a b"
+AWKWARD_OVERRIDE = "wandb.tags=['" + AWKWARD.replace("'", "\\'") + "',b]"
+
+
+def test_sweep_syntax(tmp_path):
+    axes = ["seed=range(2)", "optimizer.betas=[0,0.9],[0.5,0.9]", "loss=choice(nystrom,hybrid)", "wandb.name='a,b','$c d'"]
+    trials = plan_trials(["experiment=smoke", *axes], tmp_path / "my sweep", 1)
+    seen = {(t.config.seed, t.config.optimizer.betas[0], t.config.loss.monte_carlo_share > 0, t.config.wandb.name) for t in trials}
+    assert seen == {(s, b, h, n) for s in (0, 1) for b in (0, 0.5) for h in (False, True) for n in ("a,b", "$c d")}
+    assert len({trial.folder for trial in trials}) == 16
+    assert {trial.config.wandb.group for trial in trials} == {"my sweep"}
+
+
+def test_every_trial_is_validated_first_and_a_dry_run_writes_nothing(capsys):
+    message = refusal(capsys, sweep.main, ["experiment=smoke", "sweep.launcher=local", "batch.gradient=4,16"])
+    assert "Trial batch.gradient=16" in message
+    sweep.main(["experiment=smoke", "seed=0,1", "sweep.dry_run=true"])
+    assert "2 of 2 trials would start" in capsys.readouterr().out
+    assert not list(Path().iterdir())
+
+
+def test_a_local_sweep_runs_what_is_unfinished_and_compare_ranks_it(bank, capsys, monkeypatch):
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    arguments = ["experiment=smoke", f"data.cache={bank}", "wandb.mode=disabled", AWKWARD_OVERRIDE, "train.updates=2"]
+    arguments += ["sweep.launcher=local", "sweep.parallel=2", "sweep.dir=my sweep", "optimizer.lr=0,0.003"]
+    sweep.main(arguments)
+    idle, trained = sorted(Path("my sweep").iterdir(), key=lambda path: "0.003" in path.name)
+    assert RunFolder(idle).config()["wandb"]["tags"] == [AWKWARD, "b"]
+
+    RunFolder(idle).record(state="stopped")
+    capsys.readouterr()
+    sweep.main([*arguments, "sweep.dry_run=true"])
+    assert [line.split()[:2] for line in capsys.readouterr().out.splitlines()[:2]] == [["run", "stopped"], ["skip", "finished"]]
+
+    copy = RunFolder(shutil.copytree(trained, Path("my sweep/=copy")))
+    (copy / "config.yaml").write_text(yaml.safe_dump(copy.config() | {"seed": 1}))
+    compare.main(["source=my sweep"])
+    rows = list(csv.DictReader(Path("my sweep/compare.csv").read_text().splitlines()))
+    assert [row["run"] for row in rows] == ["'=copy", trained.name, idle.name]
+    assert list(rows[0])[:4] == ["run", "state", "seed", "optimizer.lr"]
+    groups = list(csv.DictReader(Path("my sweep/compare_seeds.csv").read_text().splitlines()))
+    assert [(group["seeds"], float(group["mmd"])) for group in groups] == [("2", pytest.approx(float(rows[0]["mmd"]))), ("1", float(rows[2]["mmd"]))]
+    assert Path("my sweep/compare.png").stat().st_size > 1000

@@ -1,0 +1,134 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import train
+from trainer.checkpoint.store import CheckpointStore
+from trainer.config.load import load_config
+from trainer.distributed import Ranks
+
+ROOT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
+FLOAT64 = ["precision.generator=fp64", "precision.codec=fp64", "precision.encoders=fp64"]
+ENVIRONMENT = {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
+
+
+def smoke(folder, bank, *overrides):
+    return ["experiment=smoke", f"run.dir={folder}", f"data.cache={bank}", "wandb.mode=disabled", *overrides]
+
+
+def smoke_config(*overrides):
+    return load_config(["experiment=smoke", *overrides])
+
+
+def train_smoke(folder, bank, *overrides):
+    train.main(smoke(folder, bank, *overrides))
+    return Path(folder)
+
+
+def refusal(capsys, main, arguments):
+    """The one message with which a command turns these arguments down."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as exit_info:
+        main(arguments)
+    message = capsys.readouterr().err
+    assert exit_info.value.code == 2
+    assert message.count("error: ") == 1, message
+    assert "Traceback" not in message
+    return message
+
+
+def start(*arguments, ranks=1, launcher=()):
+    """The real `accelerate launch`, in a process group of its own."""
+    shape = [f"--config_file={ROOT}/conf/accelerate/two_cpus.yaml"] if ranks > 1 else []
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--quiet", *shape, f"--num_processes={ranks}"]
+    return subprocess.Popen(
+        [*command, *launcher, *map(str, arguments)],
+        env=os.environ | ENVIRONMENT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process, ok=True):
+    try:
+        output = process.communicate(timeout=420)[0]
+    finally:
+        kill(process)
+    assert ok is None or (process.returncode == 0) == ok, output
+    return output
+
+
+def kill(process):
+    """SIGKILL for the launcher and its ranks, which torchrun puts in groups of their own."""
+    import psutil
+
+    if process.poll() is None:
+        for victim in [*psutil.Process(process.pid).children(recursive=True), process]:
+            victim.kill()
+        process.wait()
+
+
+def launch(*arguments, ranks=1, ok=True):
+    return finish(start(*arguments, ranks=ranks), ok)
+
+
+def wait_for(condition, process=None, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def read_lines(file):
+    return [json.loads(line) for line in Path(file).read_text().splitlines()]
+
+
+def metrics(run):
+    """Without the clocks and gauges, which no two runs share."""
+    rows = read_lines(Path(run) / "metrics.jsonl")
+    return [{key: value for key, value in row.items() if not key.startswith(("time/", "memory/"))} for row in rows]
+
+
+def exported(run, kind="last"):
+    return load_file(Path(run) / "export" / kind / "diffusion_pytorch_model.safetensors")
+
+
+def saved_tensors(run):
+    checkpoint = CheckpointStore(Path(run) / "checkpoints", Ranks(CPU)).latest()
+    sections = ("weights", "first_moments", "second_moments", "ema", "best")
+    return {f"{name}/{key}": tensor for name in sections for key, tensor in checkpoint.section(name).items()}
+
+
+def assert_identical(left, right):
+    torch.testing.assert_close(dict(left), dict(right), rtol=0, atol=0)
+
+
+def assert_same_run(left, right):
+    assert metrics(left) == metrics(right)
+    assert_identical(saved_tensors(left), saved_tensors(right))
+    for kind in ("last", "ema", "best"):
+        assert_identical(exported(left, kind), exported(right, kind))
+
+
+def relative_error(found, wanted):
+    assert found.keys() == wanted.keys()
+    norm = sum(float(tensor.double().square().sum()) for tensor in wanted.values()) ** 0.5
+    assert norm > 0
+    return sum(float((found[name] - wanted[name]).double().square().sum()) for name in wanted) ** 0.5 / norm
+
+
+def flip_byte(file):
+    content = bytearray(Path(file).read_bytes())
+    content[-3] ^= 0xFF
+    Path(file).write_bytes(content)

@@ -1,0 +1,107 @@
+import pytest
+import torch
+from diffusers import WanTransformer3DModel
+from safetensors.torch import load_file
+from torch.utils.flop_counter import FlopCounterMode
+
+from models.generators.causal_wan import CausalWan
+from models.kv_cache import KVCache
+from models.noise import Noise
+from models.rollout import joined, remember, rollout
+from models.schedule import Schedule
+from models.weights.read import open_weights
+from tests.helpers import CPU
+from tests.small_models import WAN
+from trainer.config.load import load_config
+
+
+@pytest.mark.parametrize(("name", "capacity", "sink"), [("velocity_full", 12, 0), ("velocity_window", 6, 1)])
+def test_matches_self_forcing(fixtures, name, capacity, sink):
+    weights, data = open_weights(str(fixtures / "causal_wan/weights.safetensors")), load_file(fixtures / "causal_wan/rollout.safetensors")
+    model = CausalWan(**weights.architecture).requires_grad_(False)
+    model.load_state_dict(weights.tensors)
+    cache = KVCache(data["text"].float(), capacity, sink)
+    for index, timestep in enumerate(data["timesteps"].float()):
+        noisy, clean, wanted = (data[key][:, :, 3 * index : 3 * index + 3] for key in ("noisy", "clean", name))
+        torch.testing.assert_close(model(noisy, timestep.expand(2), cache), wanted, atol=1e-4, rtol=0)
+        remember(model, clean, cache)
+
+
+def test_first_chunk_equals_diffusers():
+    reference, model = WanTransformer3DModel(**WAN), CausalWan(**WAN)
+    model.load_state_dict(reference.state_dict())
+    latents, timestep, text = torch.randn(2, 16, 3, 4, 6), torch.tensor([937.5, 625.0]), torch.randn(2, 7, 16)
+    wanted = reference(latents, timestep, text).sample
+    torch.testing.assert_close(model(latents, timestep, KVCache(text, 3)), wanted, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("experiment", "tensors"), [("wan_1_3b", 825), ("wan_14b", 1095)])
+def test_full_sizes_build_on_the_meta_device(experiment, tensors):
+    config = load_config([f"experiment={experiment}", "generator.checkpoint=random"])
+    with torch.device("meta"):
+        assert len(CausalWan(**config.generator.architecture).state_dict()) == tensors
+
+
+def test_the_cache_is_allocated_once_and_a_window_keeps_the_sink():
+    cache, addresses = KVCache(torch.zeros(1), capacity=5, sink=1), set()
+    for start in range(0, 12, 2):
+        frames = torch.arange(start, start + 2.0).view(1, 2, 1, 1, 1)
+        keys, _ = cache.extend(0, start, frames, frames)
+        assert set(keys.flatten().tolist()) == {0, *range(max(0, start - 2), start + 2)}
+        addresses.add(keys.data_ptr())
+        cache.advance(2)
+    assert len(addresses) == 1
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_backward_after_a_cache_write_is_an_error_not_a_wrong_gradient(recompute):
+    model, latents, cache = CausalWan(**WAN), torch.randn(1, 16, 1, 4, 4), KVCache(torch.randn(1, 3, 16), 2)
+    model.tune(recompute=recompute, compiled=False)
+    velocity = model(latents, torch.ones(1), cache)
+    remember(model, latents, cache)
+    with pytest.raises(RuntimeError, match=r"moved on|inplace operation"):
+        velocity.sum().backward()
+
+
+@torch.no_grad()
+def test_text_is_projected_once_and_a_write_stops_at_the_last_keys_and_values():
+    model, latents, cache = CausalWan(**WAN), torch.randn(1, 16, 1, 4, 4), KVCache(torch.randn(1, 3, 16), 2)
+    model(latents, torch.ones(1), cache)
+    with FlopCounterMode(display=False) as counter:
+        remember(model, latents, cache)
+    used = {name.removeprefix("CausalWan.") for name in counter.get_flop_counts()}
+    assert {name for name in used if name.startswith("blocks.1.")} == {"blocks.1.attn1.to_k", "blocks.1.attn1.to_v"}
+    assert "blocks.0.attn2.to_q" in used
+    assert not used & {"blocks.0.attn2.to_k", "condition_embedder.text_embedder", "proj_out"}
+
+
+def calls(schedule, exit_index):
+    seen = []
+
+    def generator(latents, timestep, cache, *, write=False):
+        seen.append("write" if write else round(float(timestep), 1))
+        cache.advance(latents.shape[2] * write)
+        return latents
+
+    list(rollout(generator, schedule, torch.zeros(1), lambda: torch.randn(1, 1, 3, 1, 1), 2, exit_index=exit_index))
+    return seen
+
+
+def test_the_steps_of_a_rollout():
+    four = [1000, 937.5, 833.3, 625]
+    assert calls(Schedule(), None) == [*four, "write", *four]
+    assert calls(Schedule(), 1) == [*four[:2], "write", *four[:2]]
+    assert calls(Schedule(context_sigma=0.005, refine=True), None) == [*four, 5, "write", *four, 5]
+    two = Schedule((1.0, 0.5), (1.0, 0.75, 0.5, 0.25))
+    assert calls(two, None) == [*four, "write", 1000, 833.3]
+    assert [len(calls(two, index)) - index - 2 for index in range(two.exits)] == [1, 1, 2, 2]
+
+
+def test_a_video_does_not_depend_on_its_batch():
+    model, text = CausalWan(**WAN).double(), torch.randn(3, 5, 16).double()
+
+    def videos(rows):
+        noise = Noise(rows, (16, 3, 4, 4), CPU, torch.float64)
+        return joined(list(rollout(model, Schedule(), text[rows], noise, 2)))
+
+    torch.testing.assert_close(videos([0, 1, 2])[1:2], videos([1]))

@@ -1,0 +1,97 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from models.codecs.tiny import TinyDecoder
+from models.codecs.wan_vae import WanVAE
+from models.codecs.yuv import YUVCodec
+from models.errors import ModelError
+from tests.helpers import CPU
+from trainer.performance.measure import peak_tensor_bytes
+
+
+def vae(gradient):
+    return WanVAE("random", gradient, {"base_dim": 3, "num_res_blocks": 1})
+
+
+def autograd(decode, latents, cotangent):
+    latents = latents.clone().requires_grad_()
+    return torch.autograd.grad(decode(latents), latents, cotangent)[0]
+
+
+def test_wan_vae_and_its_exact_gradient_equal_diffusers(small_models):
+    codec, latents = WanVAE(str(small_models / "wan"), "exact").double(), torch.randn(2, 16, 5, 2, 2).double()
+
+    def decode(z):
+        return (codec.vae.decode(z * codec.deviation + codec.mean).sample + 1) / 2
+
+    pixels = codec.decode(latents)
+    assert pixels.shape == (2, 3, 17, 16, 16)
+    torch.testing.assert_close(pixels, decode(latents), atol=1e-6, rtol=0)
+    cotangent = torch.randn_like(pixels)
+    torch.testing.assert_close(codec.pull_back(latents, cotangent), autograd(decode, latents, cotangent), atol=1e-5, rtol=1e-5)
+    wanted = (codec.vae.encode(2 * pixels - 1).latent_dist.mean - codec.mean) / codec.deviation
+    torch.testing.assert_close(codec.encode(pixels), wanted)
+
+
+def test_truncated_gradient_gives_each_latent_only_its_own_frames():
+    latents, cotangent = torch.randn(1, 16, 3, 2, 2).double(), torch.randn(1, 3, 9, 16, 16).double()
+    codec = vae("truncated").double()
+    found = codec.pull_back(latents, cotangent)
+    for index, frames in enumerate((slice(0, 1), slice(1, 5), slice(5, 9))):
+        own = torch.zeros_like(cotangent)
+        own[:, :, frames] = cotangent[:, :, frames]
+        torch.testing.assert_close(found[:, :, index], autograd(codec.decode, latents, own)[:, :, index])
+    assert not torch.allclose(found, autograd(codec.decode, latents, cotangent))
+
+
+@pytest.mark.parametrize(("gradient", "growth"), [("truncated", 1.05), ("exact", 1.4)])
+def test_backward_memory_is_nearly_flat_in_video_length(gradient, growth):
+    def peak(frames):
+        latents, cotangent = torch.randn(1, 16, frames, 4, 4), torch.randn(1, 3, 4 * frames - 3, 32, 32)
+        return peak_tensor_bytes(lambda: codec.pull_back(latents, cotangent), CPU)
+
+    codec = vae(gradient)
+    assert peak(16) < growth * peak(4)
+
+
+def test_tiny_decoder_matches_taehv(fixtures, tmp_path):
+    random, weights = np.random.RandomState(0), {}
+    for name, shape in json.loads((fixtures / "tiny_decoder/shapes.json").read_text()).items():
+        scale = 0.1 if len(shape) == 1 else 0.8 / math.sqrt(math.prod(shape[1:]))
+        weights[name] = torch.tensor(random.standard_normal(shape) * scale).float()
+    weights["decoder.22.bias"].fill_(0.5)
+    # As published: with an encoder, and with more output channels than this layer needs.
+    weights["encoder.0.weight"] = torch.zeros(1)
+    weights["decoder.7.conv.weight"] = torch.cat((torch.ones(256, 256, 1, 1), weights["decoder.7.conv.weight"]))
+    save_file(weights, tmp_path / "taew2_1.safetensors")
+    data = load_file(fixtures / "tiny_decoder/decode.safetensors")
+    found = TinyDecoder(str(tmp_path)).decode(data["latent"].transpose(1, 2))
+    torch.testing.assert_close(found.transpose(1, 2), data["video"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("make", [lambda: TinyDecoder("random", width=4), YUVCodec])
+def test_pull_back_equals_autograd_and_streaming_equals_decoding(make):
+    codec = make().double()
+    latents = torch.randn(2, codec.channels, 3, 2, 2).double()
+    pixels = codec.decode(latents)
+    cotangent = torch.randn_like(pixels)
+    wanted = autograd(codec.decode, latents, cotangent)
+    assert wanted.abs().max() > 0
+    torch.testing.assert_close(codec.pull_back(latents, cotangent), wanted, rtol=1e-9, atol=1e-15)
+    torch.testing.assert_close(torch.cat(list(codec.stream(latents.split(2, 2))), 2), pixels)
+
+
+def test_yuv_is_lossless_where_colour_is_flat_within_a_block():
+    pixels = torch.rand(1, 3, 2, 4, 4).repeat_interleave(2, 3).repeat_interleave(2, 4)
+    torch.testing.assert_close(YUVCodec().decode(YUVCodec().encode(pixels)), pixels)
+
+
+def test_a_wrong_file_is_no_tiny_decoder(tmp_path):
+    save_file({"decoder.1.bias": torch.zeros(3)}, tmp_path / "other.safetensors")
+    with pytest.raises(ModelError, match="is not the taew2_1"):
+        TinyDecoder(str(tmp_path / "other.safetensors"))

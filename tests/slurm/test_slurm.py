@@ -1,0 +1,38 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.test_sweep import AWKWARD, AWKWARD_OVERRIDE
+from tests.helpers import ENVIRONMENT, assert_same_run, read_lines, train_smoke
+from trainer.run_folder import RunFolder
+
+
+def can_start_slurm():
+    programs = all(map(shutil.which, ("slurmctld", "slurmd", "munged", "ip", "unshare")))
+    return programs and os.geteuid() == 0 and subprocess.run(["unshare", "--net", "true"]).returncode == 0
+
+
+@pytest.mark.skipif(
+    not os.environ.get("REELMATCH_REQUIRE_SLURM") and not can_start_slurm(),
+    reason="needs root, network namespaces, and the slurm-wlm, munge and iproute2 packages",
+)
+def test_a_preempted_trial_is_requeued_and_ends_as_if_uninterrupted():
+    settings = ["train.updates=40", "eval.every=20", "checkpoint.every=20", AWKWARD_OVERRIDE]
+    arguments = ["experiment=smoke", "data.cache=bank", "wandb.mode=disabled", "seed=0,1", "sweep.dir=sweep", *settings]
+    with tempfile.TemporaryDirectory() as state:  # short enough for a socket's path
+        cluster = ["unshare", "--net", "bash", str(Path(__file__).with_name("cluster.sh")), state]
+        command = [*cluster, sys.executable, "-m", "tests.slurm.preempt", *arguments, "slurm.partition=debug", "slurm.time=30:00"]
+        result = subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True, timeout=700)
+    logs = "".join(file.read_text() for file in Path("sweep/slurm").glob("*.out"))
+    assert result.returncode == 0, result.stdout + result.stderr + logs
+
+    preempted, other = (RunFolder(Path(record["run"])) for record in read_lines("sweep/submitted.jsonl"))
+    assert (preempted.state(), other.state()) == ("finished", "finished"), logs
+    assert [logs.count(text) for text in ("Stopped by the STOP file", "Requeueing", "Resumed from", "Extracting ")] == [1] * 4
+    assert preempted.config()["wandb"]["tags"] == [AWKWARD, "b"]
+    assert_same_run(preempted.path, train_smoke("whole", "bank", *settings))

@@ -1,0 +1,100 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from scripts import evaluate
+from tests import oracles
+from tests.clips import read_all, shape_folder
+from tests.helpers import CPU, read_lines, smoke_config
+from trainer.build.job import build_job
+from trainer.data.mp4 import write_mp4
+from trainer.distributed import Ranks
+from trainer.evaluation import measures
+from trainer.evaluation.gaming import gaming_warning
+from trainer.evaluation.goals import badness
+
+
+def scores(*arguments):
+    evaluate.main([*arguments, "out=scores.json"])
+    return json.loads(Path("scores.json").read_text())
+
+
+def test_a_run_and_its_export_score_as_the_summary_says(finished_run):
+    summary = json.loads((finished_run / "summary.json").read_text())
+    assert scores(f"source={finished_run}", "weights=initial").items() >= summary["initial"].items()
+    found = scores(f"source={finished_run}/export/best")
+    assert found.items() >= summary["best"].items()
+    assert found["floor/mmd/pixels"] == summary["floor"]["mmd/pixels"]
+    assert all(f"stderr/{name}" in found for name in ("mmd/pixels", "motion", "patch_distance", "diversity", "coverage"))
+
+
+def test_folders_of_good_copied_frozen_and_mislabelled_videos(finished_run, bank, tmp_path):
+    def folder_scores(name):
+        return scores(f"source={finished_run}", f"videos={name}")
+
+    good = shape_folder(tmp_path / "good", range(48, 72))
+    for name in ("copied", "frozen"):
+        Path(name).mkdir()
+    for row in read_lines(bank / "clips.jsonl"):
+        if row["split"] == "train":
+            shutil.copy(row["source"], "copied")
+    for file in good.glob("*.mp4"):
+        write_mp4(Path("frozen", file.name), [np.repeat(read_all(file)[:1], 4, 0)], 8)
+    mislabelled = shutil.copytree(good, tmp_path / "mislabelled")
+    for index in range(48, 72):
+        shutil.copy(good / f"{48 + (index + 5) % 24}.txt", mislabelled / f"{index}.txt")
+
+    real, frozen, wrong = folder_scores("good"), folder_scores("frozen"), folder_scores("mislabelled")
+    assert abs(real["mmd"]) < 3 * real["stderr/mmd"]
+    assert real["motion"] == pytest.approx(1, abs=0.3)
+    assert frozen["motion"] < 0.1
+    assert frozen["mmd/motion"] > real["mmd/motion"] + 0.05
+    assert folder_scores("copied")["nearest_reference"] < 0.01 < 0.7 < real["nearest_reference"]
+    assert real["prompt_following"] > wrong["prompt_following"] + 0.2
+    assert real["shapes/colour"] == 1 > 0.1 > wrong["shapes/colour"]
+
+
+def test_held_out_mmd_equals_the_naive_formula_and_judges_are_scored_apart(bank):
+    config = smoke_config(f"data.cache={bank}", "encoder=[pixels]", "encoder@judge=[motion]", "loss.prompt_aware=true")
+    job = build_job(config, Ranks(CPU), None)
+    floor, prepared = job.evaluator.scorer.floor(100).values, job.prepared
+    assert list(job.references.targets) == ["pixels"]
+    for name in ("mmd/pixels", "judge/motion"):
+        entry = name.split("/")[1]
+        space = job.references.spaces[entry]
+        x, y = (
+            oracles.joint(space.points(side.columns(entry, range(len(side)), slice(None)), side.prompts(range(len(side)))))
+            for side in (prepared.train, prepared.held_out)
+        )
+        target = type(job.references.targets["pixels"])(space.kernel, None, None, 0, monte_carlo_share=1.0)
+        assert floor[name] == pytest.approx(float(oracles.mmd(x, y, target, diagonal=False)), abs=1e-6)
+
+
+def test_measures_on_cases_with_known_answers():
+    real = torch.tensor([0.0, 1, 2, 3, 100, 101, 102, 103])[:, None]
+    fake = torch.tensor([1.5, 1.5, 1.5, 50])[:, None]
+    assert measures.precision_and_coverage(torch.cdist(fake, real) ** 2, torch.cdist(real, real) ** 2) == (0.75, 0.5)
+    assert measures.chunk_jump(torch.tensor([[1.0, 6, 3]]), [1]) == 3
+    assert measures.diversity(torch.full((2, 2), 4.0), torch.full((3, 3), 64.0), torch.ones(2, 2).bool()) == 0.25
+    patches = torch.randn(8, 512, 4)
+    assert measures.patch_distance(patches, patches.flip(0) + 0.25) == pytest.approx(0.25)
+    values = np.random.RandomState(0).randn(8)
+    error = measures.jackknife(lambda group: {"mean": np.delete(values, group).mean()}, 8)["mean"]
+    assert error == pytest.approx(values.std(ddof=1) / 8**0.5)
+
+
+def test_each_score_knows_its_better_side():
+    assert badness("mmd/pixels", 0.1, {}) < badness("mmd/pixels", 0.2, {})
+    assert badness("coverage", 0.9, {}) < badness("coverage", 0.2, {})
+    assert badness("motion", 1.2, {"motion": 1.1}) < min(badness("motion", v, {"motion": 1.1}) for v in (0.5, 2))
+
+
+@pytest.mark.parametrize(("mmd", "judge", "warns"), [(0.1, 0.5, True), (0.1, 0.21, False), (0.1, 0.1, False), (0.4, 0.5, False)])
+def test_gaming_is_a_falling_mmd_with_a_judge_that_clearly_worsens(mmd, judge, warns):
+    errors = {"stderr/mmd": 0.01, "stderr/judge": 0.01}
+    history = [errors | {"update": 0, "mmd": 0.3, "judge": 0.2}, errors | {"update": 9, "mmd": mmd, "judge": judge}]
+    assert (gaming_warning(history) is not None) == warns
