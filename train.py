@@ -1,6 +1,6 @@
 """Prepare the references if need be, train, evaluate and export. The same command again resumes.
 
-    accelerate launch train.py [experiment=NAME] [key=value ...]
+accelerate launch train.py [experiment=NAME] [key=value ...]
 """
 
 import os

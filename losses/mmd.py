@@ -28,9 +28,7 @@ class MMDLoss:
         if self.block is not None and self.block < 2:
             raise ValueError(f"block must be at least 2, not {self.block}")
 
-    def __call__(
-        self, comparison: Comparison, selected: Tensor, total: SumOverShards = unsharded
-    ) -> LossTerm:
+    def __call__(self, comparison: Comparison, selected: Tensor, total: SumOverShards = unsharded) -> LossTerm:
         generated, target = comparison.generated, comparison.target
         sets = _attractors(comparison)
         pairs = {"generated": (generated, generated)} | {name: (generated, s) for name, s in sets.items()}
@@ -108,7 +106,6 @@ def unbiased_mmd(kernel: Kernel, distances: tuple[Tensor, Tensor, Tensor], origi
     """
     x, y = origins
     means = [
-        kernel(block)[a[:, None] != b].mean()
-        for block, (a, b) in zip(distances, [(x, x), (x, y), (y, y)], strict=True)
+        kernel(block)[a[:, None] != b].mean() for block, (a, b) in zip(distances, [(x, x), (x, y), (y, y)], strict=True)
     ]
     return float(means[0] - 2 * means[1] + means[2])

@@ -12,7 +12,7 @@ import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 from safetensors import SafetensorError
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from models.errors import ModelError
 
@@ -63,13 +63,14 @@ def _snapshot(repository: str, allow: list[str], ignore: list[str] | None = None
     return Path(snapshot_download(repository, allow_patterns=allow, ignore_patterns=ignore, tqdm_class=_SlowOnly))
 
 
-class _SlowOnly(tqdm):  # type: ignore[type-arg]
+class _SlowOnly(tqdm):
     """Shows a download that takes a while, and stays silent for files that are cached."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.visible_from = time.monotonic() + 3
         options.pop("name", None)
-        super().__init__(*arguments, **options | {"leave": False, "mininterval": 1, "position": 0})
+        options.update(leave=False, mininterval=1, position=0)
+        super().__init__(*arguments, **options)
 
     def display(self, msg: str | None = None, pos: int | None = None) -> Any:
         return time.monotonic() > self.visible_from and super().display(msg, pos)

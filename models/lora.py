@@ -20,7 +20,7 @@ def add_adapters(module: nn.Module, rank: int, alpha: float, targets: Sequence[s
         example = ", ".join(name.split(".", 2)[2] for name in linear if name.startswith("blocks.0."))
         raise ModelError(f"lora.targets {unmatched} match no linear layer. A block has: {example}.")
     chosen = sorted({name for names in matches.values() for name in names})
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=chosen), module)  # type: ignore[arg-type]
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=chosen), module)
 
 
 def plain_name(name: str) -> str:

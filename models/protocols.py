@@ -24,7 +24,8 @@ class Generator(Protocol):
 class Frozen(Protocol):
     def fingerprint(self) -> Fingerprint: ...
 
-    def to(self, where: torch.device | torch.dtype, /) -> Self: ...
+    def to(self, where: Any, /) -> Self:
+        """Move to a device or a dtype, as a module does."""
 
 
 class Encoder(Frozen, Protocol):

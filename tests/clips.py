@@ -28,7 +28,9 @@ def write(path, pictures, rate=8, times=None, codec="libx264", pixels="yuv444p",
         if setup:
             setup(stream)
         for index, picture in enumerate(pictures):
-            frame = picture if isinstance(picture, av.VideoFrame) else av.VideoFrame.from_ndarray(picture, format="rgb24")
+            frame = (
+                picture if isinstance(picture, av.VideoFrame) else av.VideoFrame.from_ndarray(picture, format="rgb24")
+            )
             if times:
                 frame.pts, frame.time_base = round(1000 * times[index]), Fraction(1, 1000)
             output.mux(stream.encode(frame))

@@ -32,7 +32,9 @@ def bank(tmp_path_factory):
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory, bank):
     """Four uninterrupted updates of the smoke experiment. Tests must not change it."""
-    return train_smoke(tmp_path_factory.mktemp("runs") / "finished", bank, "wandb.mode=offline", "wandb.upload_best=true")
+    return train_smoke(
+        tmp_path_factory.mktemp("runs") / "finished", bank, "wandb.mode=offline", "wandb.upload_best=true"
+    )
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,9 @@ def mmd(generated, references, target, diagonal):
     a = target.monte_carlo_share
     value = within(generated)
     if a < 1:
-        value = value + (1 - a) * (target.reference_mean - 2 * (k(generated, joint(target.landmarks)) @ target.coefficients).mean())
+        value = value + (1 - a) * (
+            target.reference_mean - 2 * (k(generated, joint(target.landmarks)) @ target.coefficients).mean()
+        )
     if a > 0:
         value = value + a * (within(references) - 2 * k(generated, references).mean())
     return value
@@ -68,7 +70,9 @@ def features_with_graph(pipeline, latents):
     inputs, features = {"latents": latents, "pixels": pipeline.perception.decoder.decode(latents)}, {}
     for name, encoder in pipeline.perception.extractor.encoders.items():
         outputs = encoder(inputs[encoder.reads])
-        features |= {name if len(outputs) == 1 else f"{name}.{n}": f for n, f in zip(encoder.outputs, outputs, strict=True)}
+        features |= {
+            name if len(outputs) == 1 else f"{name}.{n}": f for n, f in zip(encoder.outputs, outputs, strict=True)
+        }
     return features
 
 
@@ -80,7 +84,11 @@ def one_graph_gradient(matching, update, differentiated):
     for position, clip in enumerate(prompts):
         video = video_with_graph(pipeline, clip, matching.plan.noise_seeds(update, [position])[0], exits[position])
         videos.append(video if position in differentiated else video.detach())
-    features, corpus, clips = features_with_graph(pipeline, torch.cat(videos)), references.corpus, matching.reference_clips(update)
+    features, corpus, clips = (
+        features_with_graph(pipeline, torch.cat(videos)),
+        references.corpus,
+        matching.reference_clips(update),
+    )
     loss = 0
     for entry, target in references.targets.items():
         space = references.spaces[entry]

@@ -8,7 +8,14 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast, UMT5Config, UMT5EncoderModel
 
-WAN = {"num_layers": 2, "num_attention_heads": 2, "attention_head_dim": 12, "ffn_dim": 32, "text_dim": 16, "freq_dim": 16}
+WAN = {
+    "num_layers": 2,
+    "num_attention_heads": 2,
+    "attention_head_dim": 12,
+    "ffn_dim": 32,
+    "text_dim": 16,
+    "freq_dim": 16,
+}
 VIT = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2}
 
 
@@ -29,8 +36,12 @@ def save_videomae(folder, width=24, depth=3):
             own |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
         shapes |= {f"blocks.{block}.{name}": shape for name, shape in own.items()}
     folder.mkdir()
-    save_file({f"model.{name}": 0.1 * torch.randn(shape) for name, shape in shapes.items()}, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps({"model_config": {"num_heads": 2}, "auto_map": {"AutoModel": "x.Y"}}))
+    save_file(
+        {f"model.{name}": 0.1 * torch.randn(shape) for name, shape in shapes.items()}, folder / "model.safetensors"
+    )
+    (folder / "config.json").write_text(
+        json.dumps({"model_config": {"num_heads": 2}, "auto_map": {"AutoModel": "x.Y"}})
+    )
 
 
 def save_all(root):
@@ -44,7 +55,9 @@ def save_all(root):
     configs = {
         "dinov3": AutoConfig.for_model("dinov3_vit", **VIT, intermediate_size=32, num_register_tokens=2),
         "dinov2": AutoConfig.for_model("dinov2", **VIT, patch_size=16),
-        "vjepa2": AutoConfig.for_model("vjepa2", **VIT, pred_hidden_size=24, pred_num_hidden_layers=1, pred_num_attention_heads=2),
+        "vjepa2": AutoConfig.for_model(
+            "vjepa2", **VIT, pred_hidden_size=24, pred_num_hidden_layers=1, pred_num_attention_heads=2
+        ),
         "resnet50": AutoConfig.for_model("resnet", embedding_size=8, hidden_sizes=[8, 16, 16], depths=[1, 1, 1]),
         "siglip2": AutoConfig.for_model(
             "siglip",

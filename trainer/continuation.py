@@ -55,7 +55,9 @@ class Continuation:
         pipeline, student = self.pipeline, self.pipeline.student
         latents = to_device(pipeline.corpus.features(LATENTS, clips), student.device, student.dtype)
         parts = latents.split(pipeline.schedule.chunk_frames, 2)
-        levels = torch.tensor([self._levels(update, position, len(parts)) for position in positions], dtype=student.dtype)
+        levels = torch.tensor(
+            [self._levels(update, position, len(parts)) for position in positions], dtype=student.dtype
+        )
         noise = pipeline.noise([derive(self.seed, "continuation noise", update, position) for position in positions])
         chunks = [
             Chunk(add_noise(clean, noise(), sigma.view(-1, 1, 1, 1, 1)), sigma, clean, clean)

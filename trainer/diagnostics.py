@@ -54,9 +54,13 @@ def gradient_noise(matching: Matching, result: Finalized[Kept], videos: int, pau
     enough = 1 / (1 / max(scale, 1e-9) + 1 / population)
     advised = min(population, unit * max(1, math.ceil(enough / unit)))
     if signal > 0:
-        log.info("Gradient noise scale %.3g: batch.gradient=%d keeps the subset's noise below the signal.", scale, advised)
+        log.info(
+            "Gradient noise scale %.3g: batch.gradient=%d keeps the subset's noise below the signal.", scale, advised
+        )
     else:
-        log.info("%d videos show no common gradient. Raise diagnostics.videos, or use batch.gradient=%d.", count, advised)
+        log.info(
+            "%d videos show no common gradient. Raise diagnostics.videos, or use batch.gradient=%d.", count, advised
+        )
     return {
         "gradient/video_norm_mean": statistics.fmean(norms),
         "gradient/video_norm_median": statistics.median(norms),

@@ -57,7 +57,9 @@ def _write_results(loop: Loop, scores: dict[str, Scores]) -> None:
     samples = [_sample(loop, index, scores["best"]) for index in loop.job.evaluator.previewed]
     if samples:
         titles = [title for title in samples[0].videos if all(title in sample.videos for sample in samples)]
-        strips = {t: [filmstrip(read_opening(s.videos[t], config.video), STRIP_FRAMES) for s in samples] for t in titles}
+        strips = {
+            t: [filmstrip(read_opening(s.videos[t], config.video), STRIP_FRAMES) for s in samples] for t in titles
+        }
         write_sheet(loop.folder / "samples" / "comparison.png", strips)
     write_report(loop.folder / "report.html", summary, loop.metrics.rows(), samples)
     write_json(loop.folder / "summary.json", summary)
@@ -80,4 +82,6 @@ def show_results(folder: Path) -> None:
     summary = read_json(folder / "summary.json")
     if summary["stopped_early"]:
         log.info("Stopped early at update %d: %s no longer improved.", summary["updates"], summary["metric"])
-    log.info("\n%s\n\nWeights: %s\nReport:  %s", text_table(summary_rows(summary)), folder / "export", folder / "report.html")
+    log.info(
+        "\n%s\n\nWeights: %s\nReport:  %s", text_table(summary_rows(summary)), folder / "export", folder / "report.html"
+    )

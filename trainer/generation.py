@@ -65,7 +65,9 @@ def read_orders(options: Generate) -> list[Order]:
     if options.extended_prompts is not None:
         conditioning = read_prompts(Path(options.extended_prompts))
         if len(conditioning) != len(prompts):
-            raise UserError(f"There are {len(prompts)} prompts but {len(conditioning)} extended ones. They pair by line.")
+            raise UserError(
+                f"There are {len(prompts)} prompts but {len(conditioning)} extended ones. They pair by line."
+            )
     orders: dict[str, Order] = {}
     repeats: Counter[str] = Counter()
     for prompt, text in zip(prompts, conditioning, strict=True):
@@ -160,7 +162,9 @@ def _open_folder(options: Generate, config: Config, weights: Weights, orders: Se
     todo = [order for order in orders if not (out / order.name).exists()]
     record = out / "generation.json"
     if len(todo) < len(orders) and record.exists() and (changes := differences(read_json(record), settings)):
-        raise UserError(f"{out} holds these videos from other settings ({'; '.join(changes.values())}). Use another out=.")
+        raise UserError(
+            f"{out} holds these videos from other settings ({'; '.join(changes.values())}). Use another out=."
+        )
     write_json(record, settings)
     write_json_lines(out / "metadata.jsonl", ({"file_name": order.name, "text": order.prompt} for order in orders))
     return todo

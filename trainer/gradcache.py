@@ -121,7 +121,8 @@ class GradCache(Generic[Kept]):
         chosen = [[position for position in ids if position in self.selected] for ids in ids_by_rank]
         selected = torch.tensor([position for ids in chosen for position in ids], device=ranks.device)
 
-        raw, scaled, metrics, cotangents = {}, [], {}, {}
+        raw, scaled, cotangents = {}, [], {}
+        metrics: dict[str, float] = {}
         for entry, rows in self._rows.items():
             columns = ranks.to_columns(rows.flatten(1))
             columns = columns if order is None else columns[order]

@@ -74,7 +74,8 @@ class Loop:
         if progress.open_row is None:
             return
         update = progress.update
-        row, videos, improved = {"update": update, **progress.open_row}, [], False
+        row, improved = {"update": update, **progress.open_row}, False
+        videos: list[tuple[Path, str]] = []
         if _is_due(update, config.eval.every) or update in (0, config.train.updates):
             scores, improved, videos = self.evaluate()
             row |= {f"eval/{name}": value for name, value in scores.items()}
@@ -109,7 +110,9 @@ class Loop:
         score = badness(metric, scores.get(metric, float("nan")), progress.floor)
         improved = self.state.best.offer(config.eval.weights, score, progress.update)
         progress.evaluations.append({"update": progress.update, **scores})
-        shown = ", ".join(f"{name} {number(scores[name])}" for name in dict.fromkeys((metric, *HEADLINE)) if name in scores)
+        shown = ", ".join(
+            f"{name} {number(scores[name])}" for name in dict.fromkeys((metric, *HEADLINE)) if name in scores
+        )
         log.info("Update %d: %s%s", progress.update, shown or "no finite score", " (best)" if improved else "")
         if warning := gaming_warning(progress.evaluations):
             progress.warnings.append(warning)

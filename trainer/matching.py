@@ -66,7 +66,9 @@ class Matching:
             )
             kept = Kept(clips, chunks, pixels) if microbatch.selected else None
             with self.ranks.together():
-                cache.add(microbatch.ids, features, kept.to(torch.device("cpu")) if kept and self.offload_kept else kept)
+                cache.add(
+                    microbatch.ids, features, kept.to(torch.device("cpu")) if kept and self.offload_kept else kept
+                )
             del chunks, features, kept
 
     def replay(self, result: Finalized[Kept], pause: Pause) -> Drift:

@@ -34,22 +34,33 @@ from trainer.tracking.wandb_run import WandbRun
 log = logging.getLogger(__name__)
 
 # A change to these makes earlier scores incomparable with later ones.
-SCORING = ("eval", "data", "video", "sampler", "codec", "encoder", "judge", "*.model", "loss.bandwidth*", "loss.prompt*")
+SCORING = (
+    "eval",
+    "data",
+    "video",
+    "sampler",
+    "codec",
+    "encoder",
+    "judge",
+    "*.model",
+    "loss.bandwidth*",
+    "loss.prompt*",
+)
 
 
 def train(config: Config) -> None:
     check_components(config)
     folder = RunFolder(Path(config.run.dir))
     with to_console(), launched(config.run.threads) as ranks, ExitStack() as stack:
-        was_finished = ranks.on_main(lambda: folder.status()["state"] == "finished")
         ranks.on_main(lambda: stack.enter_context(folder.claimed()))
         stack.enter_context(to_file(folder / "logs" / f"rank_{ranks.rank}.log"))
         with failing_together(folder, ranks):
             log.info("Run %s, on %d x %s.", folder.path, ranks.size, ranks.device.type)
-            _train(config, ranks, folder, was_finished)
+            _train(config, ranks, folder)
 
 
-def _train(config: Config, ranks: Ranks, folder: RunFolder, was_finished: bool) -> None:
+def _train(config: Config, ranks: Ranks, folder: RunFolder) -> None:
+    status = ranks.on_main(folder.status)
     store = CheckpointStore(folder / "checkpoints", ranks)
     checkpoint = _latest(store, folder)
     if checkpoint:  # settings can be compared before anything loads; contents only afterwards
@@ -60,23 +71,23 @@ def _train(config: Config, ranks: Ranks, folder: RunFolder, was_finished: bool) 
     state, changed = _state(job, weights, checkpoint)
     student, progress, metrics = state.step.student, state.progress, MetricsFile(folder / "metrics.jsonl")
 
-    def open_folder() -> str:
+    def open_folder() -> None:
         _require_space(config, student, folder)
         if checkpoint:
             store.set_aside_after(checkpoint)
         folder.record_config(config.plain())
         metrics.rewind(progress.update - (progress.open_row is not None))
-        return str(folder.status()["id"])
+        folder.record(found=None)
 
-    run_id = ranks.on_main(open_folder)
+    ranks.on_main(open_folder)
     stop = StopRequests(ranks, folder / "STOP", config.run.time_limit_minutes)
     stages = ["collect", "replay"] * config.loss.enabled + ["continuation"] * (config.continuation.space is not None)
-    wandb = WandbRun(config, run_id if ranks.is_main else None)
+    wandb = WandbRun(config, status["id"] if ranks.is_main else None)
     outcome = {"state": "failed", "reason": ""}
     try:
         with stop.listening(), closing(UpdateBar(progress.update, max(config.train.updates, 1), stages)) as bar:
             loop = Loop(job, state, folder, store, stop, metrics, wandb, bar, unsaved=changed)
-            outcome = _conclude(loop, weights, was_finished and not changed)
+            outcome = _conclude(loop, weights, status["found"] == "finished" and not changed)
     finally:
         wandb.finish(failed=outcome["state"] == "failed")
     if ranks.is_main and outcome["state"] == "finished":

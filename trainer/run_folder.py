@@ -39,7 +39,9 @@ class RunFolder:
         try:
             return dict(yaml.safe_load((self / "config.yaml").read_bytes()))
         except (yaml.YAMLError, TypeError, ValueError) as error:
-            raise UserError(f"{self / 'config.yaml'} is damaged. Run the training command again to rewrite it.") from error
+            raise UserError(
+                f"{self / 'config.yaml'} is damaged. Run the training command again to rewrite it."
+            ) from error
 
     def record_config(self, config: dict[str, Any]) -> None:
         write_text(self / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
@@ -71,8 +73,15 @@ class RunFolder:
             for name in ("checkpoints", "export", "samples"):
                 remove_partials(self / name)
             (self / "FAILED").unlink(missing_ok=True)
-            run_id = self.status().get("id") or uuid.uuid4().hex[:12]
-            self.record(state="running", reason=None, id=run_id, writer=f"{socket.gethostname()}:{os.getpid()}")
+            status = self.status()
+            self.record(
+                state="running",
+                reason=None,
+                # Until training starts, a refused command leaves a finished or stopped run as it was.
+                found=status["state"] if status["state"] in ("finished", "stopped") else None,
+                id=status.get("id") or uuid.uuid4().hex[:12],
+                writer=f"{socket.gethostname()}:{os.getpid()}",
+            )
             yield
         finally:
             lock.release()
@@ -82,7 +91,7 @@ class RunFolder:
         try:
             with (self / "FAILED").open("x", encoding="utf-8", errors="backslashreplace") as stream:
                 stream.write(cause + "\n")
-            self.record(state="failed", reason=cause.strip().splitlines()[-1])
+            self.record(state=self.status().get("found") or "failed", reason=cause.strip().splitlines()[-1])
         except FileExistsError:
             return False
         except OSError:  # a full disk must not hide the cause

@@ -36,12 +36,16 @@ def _accelerator() -> Accelerator:
     return Accelerator(cpu=cpu, mixed_precision="no", kwargs_handlers=[timeout] if "LOCAL_RANK" in os.environ else [])
 
 
+def use_threads(threads: int | None) -> None:
+    """accelerate limits every process to one thread unless told otherwise."""
+    torch.set_num_threads(threads or min(cores_per_rank(), 8))
+
+
 @contextmanager
 def launched(threads: int | None = None) -> Iterator[Ranks]:
     """Join the processes that the launcher started."""
     ranks = Ranks(_accelerator().device)
-    # accelerate limits every process to one thread unless told otherwise.
-    torch.set_num_threads(threads or min(cores_per_rank(), 8))
+    use_threads(threads)
     yield ranks
     if dist.is_initialized():
         ranks.any(False)

@@ -1,11 +1,12 @@
 # @package _global_
-# The centre of the study in docs/results.md. Each other file changes one thing, at equal FLOPs.
+# The centre of the study in docs/results.md: the demo at a quarter of its cost.
+# Each other file changes one thing, at equal FLOPs.
 loss: {monte_carlo_share: 0.3333333333333333, references: independent, diagonal: false, bandwidth: 0.5, prompt_aware: true}
-batch: {population: 64, gradient: 32, reference: 128}
-continuation: {space: null, clips: 16}
+batch: {population: 32, gradient: 16, reference: 128}
+continuation: {space: null, clips: 8}
 train:
-  updates: 100
+  updates: 50
 optimizer:
   horizon: ${train.updates}
 eval:
-  every: 20
+  every: 0

@@ -4,4 +4,4 @@ defaults:
   - base
 
 continuation: {space: latents}
-train: {updates: 88}
+train: {updates: 44}

@@ -3,5 +3,5 @@
 defaults:
   - base
 
-batch: {gradient: 64}
-train: {updates: 66}
+batch: {gradient: 32}
+train: {updates: 33}

@@ -1,8 +1,8 @@
 # @package _global_
-# An MMD on each 8 videos alone. It is not charged for the first pass, which it would not need.
+# An MMD on each 4 videos alone. It is not charged for the first pass, which it would not need.
 defaults:
   - base
 
-loss: {block: 8}
-batch: {gradient: 64}
-train: {updates: 94}
+loss: {block: 4}
+batch: {gradient: 32}
+train: {updates: 47}

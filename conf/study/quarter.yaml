@@ -3,5 +3,5 @@
 defaults:
   - base
 
-batch: {gradient: 16}
-train: {updates: 135}
+batch: {gradient: 8}
+train: {updates: 67}

@@ -1,6 +1,6 @@
 """Decoding, and its gradient, one latent frame at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from models.protocols import FrameObserver
 # What a decoder carries from frame to frame: tensors and markers. Empty before the first frame.
 State = list[Any]
 StateCotangent = list[Tensor | None]
+Differentiate = Callable[[int, State, StateCotangent], tuple[State, StateCotangent]]
 
 
 class StreamingDecoder(nn.Module):
@@ -59,22 +60,23 @@ class StreamingDecoder(nn.Module):
             result[:, :, index : index + 1] = latent.grad
             return after, [s.grad if isinstance(s, Tensor) else None for s in state]
 
-        def reverse(start: int, stop: int, state: State, later: StateCotangent) -> StateCotangent:
-            """Visit frames last to first. Halving holds log2(frames) states where a list would hold them all."""
-            if stop - start == 1:
-                return differentiate(start, state, later)[1]
-            middle, ahead = (start + stop) // 2, state
-            for index in range(start, middle):
-                ahead = self.step(latents[:, :, index : index + 1], ahead)[1]
-            later = reverse(middle, stop, ahead, later)
-            del ahead
-            return reverse(start, middle, state, later)
-
         if self.exact:
-            reverse(0, latents.shape[2], [], [])
+            self._reverse(latents, range(latents.shape[2]), [], [], differentiate)
         else:
             state: State = []
             for index in range(latents.shape[2]):
                 state = differentiate(index, state, [])[0]
-        del reverse  # it refers to itself, which would keep the tensors until the next collection
         return result
+
+    def _reverse(
+        self, latents: Tensor, frames: range, state: State, later: StateCotangent, differentiate: Differentiate
+    ) -> StateCotangent:
+        """Visit frames last to first. Halving holds log2(frames) states where a list would hold them all."""
+        if len(frames) == 1:
+            return differentiate(frames[0], state, later)[1]
+        early, late, ahead = frames[: len(frames) // 2], frames[len(frames) // 2 :], state
+        for index in early:
+            ahead = self.step(latents[:, :, index : index + 1], ahead)[1]
+        later = self._reverse(latents, late, ahead, later, differentiate)
+        del ahead
+        return self._reverse(latents, early, state, later, differentiate)

@@ -80,7 +80,8 @@ class TinyDecoder(StreamingDecoder):
         return {"kind": "tiny_decoder", "weights": self.weights}
 
     def step(self, latent: Tensor, state: State) -> tuple[Tensor, State]:
-        batch, carried = len(latent), []
+        batch = len(latent)
+        carried: State = []
         hidden = latent[:, :, 0].to(next(self.parameters()).dtype)
         for layer in self.decoder:
             if isinstance(layer, _Memory):

@@ -20,9 +20,7 @@ class WanVAE(StreamingDecoder):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(
-        self, model: str, gradient: str = "truncated", architecture: Mapping[str, Any] | None = None
-    ) -> None:
+    def __init__(self, model: str, gradient: str = "truncated", architecture: Mapping[str, Any] | None = None) -> None:
         super().__init__(gradient)
         self.source = Pretrained(model, architecture, subfolder="vae")
         self.vae = _load(self.source).eval().requires_grad_(False)

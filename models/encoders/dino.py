@@ -48,4 +48,4 @@ class Dino(LayeredEncoder):
         states = self.tap(blocks, lambda: network(pixel_values=images))
         grid = (len(videos), self.frames, self.side, self.side, -1)
         # Class and register tokens come first.
-        return [self.reduce(norm(state[:, -self.side**2 :]).reshape(grid)) for state in states]
+        return [self.reduce(norm(state[:, -(self.side**2) :]).reshape(grid)) for state in states]

@@ -43,8 +43,7 @@ class CausalWan(nn.Module):
         self.patch_embedding = nn.Conv3d(in_channels, width, patch, stride=patch)
         self.condition_embedder = WanTimeTextImageEmbedding(width, freq_dim, 6 * width, text_dim)
         self.blocks = nn.ModuleList(
-            CausalBlock(width, ffn_dim, num_attention_heads, cross_attn_norm=True, eps=eps)
-            for _ in range(num_layers)
+            CausalBlock(width, ffn_dim, num_attention_heads, cross_attn_norm=True, eps=eps) for _ in range(num_layers)
         )
         self.proj_out = nn.Linear(width, out_channels * math.prod(patch))
         self.scale_shift_table = nn.Parameter(torch.randn(1, 2, width) / width**0.5)

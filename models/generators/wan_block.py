@@ -28,7 +28,7 @@ class CausalBlock(WanTransformerBlock):
     halves: Halves
     recompute = False  # activation checkpointing
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, hidden: Tensor, text: Tensor | None, time: Tensor, rotation: Tensor, cache: KVCache, states_only: bool
     ) -> Tensor:
         """`hidden` is [batch, frames, tokens, width]. Without `text`, its cached keys and values are used."""
@@ -129,6 +129,6 @@ def _rotate(tensor: Tensor, rotation: Tensor) -> Tensor:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """[batch, frames, tokens, heads, width] queries on [batch, tokens, heads, width] states."""
-    heads_first = (t.transpose(1, 2) for t in (query.flatten(1, 2), key, value))
-    attended = F.scaled_dot_product_attention(*heads_first)
+    queries = query.flatten(1, 2).transpose(1, 2)
+    attended = F.scaled_dot_product_attention(queries, key.transpose(1, 2), value.transpose(1, 2))
     return attended.transpose(1, 2).reshape(*query.shape[:3], -1)

@@ -55,7 +55,9 @@ def write_diffusers(
         file.chmod(folder.stat().st_mode & 0o666)  # safetensors makes private files
         weight_map |= dict.fromkeys(names, file.name)
     if len(shards) > 1:
-        _write_json(folder / f"{STEM}.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": weight_map})
+        _write_json(
+            folder / f"{STEM}.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": weight_map}
+        )
     _write_json(folder / "config.json", {"_class_name": "WanTransformer3DModel", **weights.architecture})
     (folder / SETTINGS_FILE).write_text(_settings_text(weights), encoding="utf-8")
 

@@ -22,7 +22,8 @@ run=${status#* }
 # The launcher would die of SIGUSR1 and orphan its ranks, so they are told through the stop file.
 trap 'warned=1; mkdir -p "$run" && touch "$run/STOP"' USR1
 # Slurm sends SIGTERM to the ranks as well; staying alive gives them the grace time to save.
-trap : TERM
+terminated=0
+trap 'terminated=1' TERM
 
 launch train
 while true; do
@@ -36,6 +37,7 @@ echo "The run is ${status%% *}: $run"
 case ${status%% *} in
   finished) exit $((code != 0)) ;;
   stopped)
+    ((code == 0 || terminated)) || exit 1  # this attempt was refused; the state is an earlier one's
     # A stop file made by the user means stop; the warning and the run's own time limit mean carry on.
     if ((warned)) || grep -q '"the time limit"' "$run/status.json"; then requeue; fi
     exit 3

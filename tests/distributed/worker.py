@@ -43,7 +43,9 @@ def outcome(bank, overrides, ranks=None):
     step, logged = smoke_step(bank, *BASE, *overrides, ranks=ranks), {}
     matching, student = step.matching, step.student
     result = matching.forward(1, matching.open(1), no_pause)
-    cotangents = {i: batch.cotangents["motion"][row] for batch in result.microbatches for row, i in enumerate(batch.ids)}
+    cotangents = {
+        i: batch.cotangents["motion"][row] for batch in result.microbatches for row, i in enumerate(batch.ids)
+    }
     shards = step.ranks.gather(raw_gradient(step, metrics=logged))[: student.shard_count]
     norms = [step(1, no_pause)["grad_norm"]]
     with Collectives() as collectives:

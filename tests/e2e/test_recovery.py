@@ -72,9 +72,15 @@ def test_two_machines_on_loopback_give_the_same_run(whole, bank):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    options = [f"--config_file={ROOT}/conf/accelerate/multi_node.yaml", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
+    options = [
+        f"--config_file={ROOT}/conf/accelerate/multi_node.yaml",
+        "--main_process_ip=127.0.0.1",
+        f"--main_process_port={port}",
+    ]
     arguments = smoke("run", bank, *SETTINGS)
-    machines = [start(ROOT / "train.py", *arguments, ranks=2, launcher=[*options, f"--machine_rank={n}"]) for n in (0, 1)]
+    machines = [
+        start(ROOT / "train.py", *arguments, ranks=2, launcher=[*options, f"--machine_rank={n}"]) for n in (0, 1)
+    ]
     for machine in machines:
         finish(machine)
     assert_same_run("run", whole)

@@ -10,14 +10,22 @@ from tests.helpers import ENVIRONMENT, refusal
 from trainer.run_folder import RunFolder
 from trainer.sweep.trials import plan_trials
 
-AWKWARD = "=it's \"$HOME\" `id`; a b"
+AWKWARD = '=it\'s "$HOME" `id`; a b'
 AWKWARD_OVERRIDE = "wandb.tags=['" + AWKWARD.replace("'", "\\'") + "',b]"
 
 
 def test_sweep_syntax(tmp_path):
-    axes = ["seed=range(2)", "optimizer.betas=[0,0.9],[0.5,0.9]", "loss=choice(nystrom,hybrid)", "wandb.name='a,b','$c d'"]
+    axes = [
+        "seed=range(2)",
+        "optimizer.betas=[0,0.9],[0.5,0.9]",
+        "loss=choice(nystrom,hybrid)",
+        "wandb.name='a,b','$c d'",
+    ]
     trials = plan_trials(["experiment=smoke", *axes], tmp_path / "my sweep", 1)
-    seen = {(t.config.seed, t.config.optimizer.betas[0], t.config.loss.monte_carlo_share > 0, t.config.wandb.name) for t in trials}
+    seen = {
+        (t.config.seed, t.config.optimizer.betas[0], t.config.loss.monte_carlo_share > 0, t.config.wandb.name)
+        for t in trials
+    }
     assert seen == {(s, b, h, n) for s in (0, 1) for b in (0, 0.5) for h in (False, True) for n in ("a,b", "$c d")}
     assert len({trial.folder for trial in trials}) == 16
     assert {trial.config.wandb.group for trial in trials} == {"my sweep"}
@@ -43,7 +51,10 @@ def test_a_local_sweep_runs_what_is_unfinished_and_compare_ranks_it(bank, capsys
     RunFolder(idle).record(state="stopped")
     capsys.readouterr()
     sweep.main([*arguments, "sweep.dry_run=true"])
-    assert [line.split()[:2] for line in capsys.readouterr().out.splitlines()[:2]] == [["run", "stopped"], ["skip", "finished"]]
+    assert [line.split()[:2] for line in capsys.readouterr().out.splitlines()[:2]] == [
+        ["run", "stopped"],
+        ["skip", "finished"],
+    ]
 
     copy = RunFolder(shutil.copytree(trained, Path("my sweep/=copy")))
     (copy / "config.yaml").write_text(yaml.safe_dump(copy.config() | {"seed": 1}))
@@ -52,5 +63,8 @@ def test_a_local_sweep_runs_what_is_unfinished_and_compare_ranks_it(bank, capsys
     assert [row["run"] for row in rows] == ["'=copy", trained.name, idle.name]
     assert list(rows[0])[:4] == ["run", "state", "seed", "optimizer.lr"]
     groups = list(csv.DictReader(Path("my sweep/compare_seeds.csv").read_text().splitlines()))
-    assert [(group["seeds"], float(group["mmd"])) for group in groups] == [("2", pytest.approx(float(rows[0]["mmd"]))), ("1", float(rows[2]["mmd"]))]
+    assert [(group["seeds"], float(group["mmd"])) for group in groups] == [
+        ("2", pytest.approx(float(rows[0]["mmd"]))),
+        ("1", float(rows[2]["mmd"])),
+    ]
     assert Path("my sweep/compare.png").stat().st_size > 1000

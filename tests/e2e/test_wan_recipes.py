@@ -98,5 +98,7 @@ def test_a_name_filter_trains_only_what_it_names(bank, capsys):
     train_smoke("run", bank, "train.parameters=[attn2,proj_out]")
     export.main(["source=run", "weights=initial", "out=base"])
     base, last = open_weights("base").tensors, exported("run")
-    assert {name for name in last if not torch.equal(base[name], last[name])} == {n for n in last if "attn2" in n or "proj_out" in n}
+    assert {name for name in last if not torch.equal(base[name], last[name])} == {
+        n for n in last if "attn2" in n or "proj_out" in n
+    }
     assert "lora.rank" in refusal(capsys, export.main, ["source=run", "format=adapter", "out=adapter"])

@@ -28,7 +28,10 @@ def test_summary_from_distances_equals_the_one_from_features(strip):
     torch.testing.assert_close(fit.coefficients, beta)
     assert fit.reference_mean == pytest.approx(float(kernel(rows, rows, 2.0).mean()))
 
-    error, exact = summary_error(fit, Kernel(2.0), torch.cdist(held_out, rows).square(), strip), kernel(held_out, rows, 2.0)
+    error, exact = (
+        summary_error(fit, Kernel(2.0), torch.cdist(held_out, rows).square(), strip),
+        kernel(held_out, rows, 2.0),
+    )
     bias = float((kernel(held_out, centres, 2.0) @ beta - exact.mean(1)).square().mean())
     assert error.best_share(16) == pytest.approx(bias / (bias + float(exact.var(1, correction=0).mean()) / 16))
 

@@ -17,7 +17,10 @@ from trainer.config.load import load_config
 
 @pytest.mark.parametrize(("name", "capacity", "sink"), [("velocity_full", 12, 0), ("velocity_window", 6, 1)])
 def test_matches_self_forcing(fixtures, name, capacity, sink):
-    weights, data = open_weights(str(fixtures / "causal_wan/weights.safetensors")), load_file(fixtures / "causal_wan/rollout.safetensors")
+    weights, data = (
+        open_weights(str(fixtures / "causal_wan/weights.safetensors")),
+        load_file(fixtures / "causal_wan/rollout.safetensors"),
+    )
     model = CausalWan(**weights.architecture).requires_grad_(False)
     model.load_state_dict(weights.tensors)
     cache = KVCache(data["text"].float(), capacity, sink)

@@ -33,7 +33,9 @@ def test_wan_vae_and_its_exact_gradient_equal_diffusers(small_models):
     assert pixels.shape == (2, 3, 17, 16, 16)
     torch.testing.assert_close(pixels, decode(latents), atol=1e-6, rtol=0)
     cotangent = torch.randn_like(pixels)
-    torch.testing.assert_close(codec.pull_back(latents, cotangent), autograd(decode, latents, cotangent), atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(
+        codec.pull_back(latents, cotangent), autograd(decode, latents, cotangent), atol=1e-5, rtol=1e-5
+    )
     wanted = (codec.vae.encode(2 * pixels - 1).latent_dist.mean - codec.mean) / codec.deviation
     torch.testing.assert_close(codec.encode(pixels), wanted)
 

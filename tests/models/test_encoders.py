@@ -79,7 +79,9 @@ def test_vjepa2_protocol(small_models):
     video, model = torch.rand(3, 7, 40, 60), str(small_models / "vjepa2")
     encoder = VJepa2(model, [2], frames=4, short_side=36, size=32, tokens=3)
     assert len(encoder.network.layer) == 2
-    torch.testing.assert_close(encoder(video[None])[0], vjepa_hidden_state(model, 2, video[:, -4:], 36, 32)[:, [0, 4, 7]])
+    torch.testing.assert_close(
+        encoder(video[None])[0], vjepa_hidden_state(model, 2, video[:, -4:], 36, 32)[:, [0, 4, 7]]
+    )
 
 
 @pytest.mark.slow
@@ -121,7 +123,9 @@ def test_fingerprint_follows_the_weights_and_not_their_path(small_models, tmp_pa
 def test_umt5_equals_the_padded_and_masked_encoding(small_models):
     wan = small_models / "wan"
     (found,) = TokenEncoder(str(wan), 512).encode(["a  red\ncircle"], CPU)
-    tokens = AutoTokenizer.from_pretrained(wan / "tokenizer")("a red circle", padding="max_length", max_length=20, return_tensors="pt")
+    tokens = AutoTokenizer.from_pretrained(wan / "tokenizer")(
+        "a red circle", padding="max_length", max_length=20, return_tensors="pt"
+    )
     wanted = UMT5EncoderModel.from_pretrained(wan / "text_encoder")(tokens.input_ids, tokens.attention_mask)
     torch.testing.assert_close(found, wanted.last_hidden_state[0, :4])
 
@@ -129,6 +133,8 @@ def test_umt5_equals_the_padded_and_masked_encoding(small_models):
 def test_siglip_embedding_is_its_text_feature(small_models):
     folder = small_models / "siglip2"
     (found,) = SentenceEncoder(str(folder), 64).encode(["A Red circle"], CPU)
-    tokens = AutoTokenizer.from_pretrained(folder)("a red circle", padding="max_length", max_length=64, return_tensors="pt")
+    tokens = AutoTokenizer.from_pretrained(folder)(
+        "a red circle", padding="max_length", max_length=64, return_tensors="pt"
+    )
     wanted = AutoModel.from_pretrained(folder).text_model(tokens.input_ids).pooler_output
     torch.testing.assert_close(found, F.normalize(wanted))

@@ -36,7 +36,9 @@ def original(state, rename=str):
         str,
         lambda name: name.removeprefix("model."),
         lambda name: f"module.{name}".replace("model.", "model._fsdp_wrapped_module."),
-        lambda name: f"_orig_mod.{name}".replace("blocks.0.", "blocks.0._fsdp_wrapped_module._checkpoint_wrapped_module."),
+        lambda name: f"_orig_mod.{name}".replace(
+            "blocks.0.", "blocks.0._fsdp_wrapped_module._checkpoint_wrapped_module."
+        ),
     ],
 )
 def test_every_container_and_prefix(state, container, rename):

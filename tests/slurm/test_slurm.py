@@ -26,13 +26,23 @@ def test_a_preempted_trial_is_requeued_and_ends_as_if_uninterrupted():
     arguments = ["experiment=smoke", "data.cache=bank", "wandb.mode=disabled", "seed=0,1", "sweep.dir=sweep", *settings]
     with tempfile.TemporaryDirectory() as state:  # short enough for a socket's path
         cluster = ["unshare", "--net", "bash", str(Path(__file__).with_name("cluster.sh")), state]
-        command = [*cluster, sys.executable, "-m", "tests.slurm.preempt", *arguments, "slurm.partition=debug", "slurm.time=30:00"]
+        command = [
+            *cluster,
+            sys.executable,
+            "-m",
+            "tests.slurm.preempt",
+            *arguments,
+            "slurm.partition=debug",
+            "slurm.time=30:00",
+        ]
         result = subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True, timeout=700)
     logs = "".join(file.read_text() for file in Path("sweep/slurm").glob("*.out"))
     assert result.returncode == 0, result.stdout + result.stderr + logs
 
     preempted, other = (RunFolder(Path(record["run"])) for record in read_lines("sweep/submitted.jsonl"))
     assert (preempted.state(), other.state()) == ("finished", "finished"), logs
-    assert [logs.count(text) for text in ("Stopped by the STOP file", "Requeueing", "Resumed from", "Extracting ")] == [1] * 4
+    assert [logs.count(text) for text in ("Stopped by the STOP file", "Requeueing", "Resumed from", "Extracting ")] == [
+        1
+    ] * 4
     assert preempted.config()["wandb"]["tags"] == [AWKWARD, "b"]
     assert_same_run(preempted.path, train_smoke("whole", "bank", *settings))

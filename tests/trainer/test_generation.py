@@ -53,7 +53,7 @@ def test_vbench_names_come_from_the_originals_and_conditioning_from_the_extended
 
 def test_any_length_at_flat_memory(make):
     def peak(frames):
-        return peak_tensor_bytes(lambda: make(frames, ["a"], f"frames={frames}", "sampler.sink=1"), CPU)
+        return peak_tensor_bytes(lambda: make(str(frames), ["a"], f"frames={frames}", "sampler.sink=1"), CPU)
 
     assert peak(61) == peak(9)
     assert len(read_all(next(Path("61").glob("*.mp4")))) == 61

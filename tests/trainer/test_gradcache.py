@@ -92,6 +92,8 @@ def test_ranks_and_microbatches_only_deal_the_work(groups, ranks, size):
 
 
 def test_each_pass_uses_every_clip_once_and_any_clip_can_be_selected():
-    assert sorted(clip for update in range(1, 8) for clip in draw_clips(0, "p", update, 6, 21)) == sorted([*range(21)] * 2)
+    assert sorted(clip for update in range(1, 8) for clip in draw_clips(0, "p", update, 6, 21)) == sorted(
+        [*range(21)] * 2
+    )
     last = torch.tensor([draw_clips(seed, "p", 1, 6, 6)[-1] for seed in range(600)]).bincount()
     assert last.min() > 70

@@ -16,7 +16,9 @@ from trainer.performance.tracing import FORMULAS
 
 
 def config(*overrides):
-    return untrained_config(["experiment=smoke", "sampler.levels=[1.0,0.75,0.5,0.25]", "batch.exit_groups=4", *overrides], 1)
+    return untrained_config(
+        ["experiment=smoke", "sampler.levels=[1.0,0.75,0.5,0.25]", "batch.exit_groups=4", *overrides], 1
+    )
 
 
 def test_the_baseline_has_the_same_gradient():
@@ -54,7 +56,12 @@ def test_planned_flops_equal_those_of_a_real_update(extra):
     [
         ["generator.architecture={num_layers:5,attention_head_dim:64,ffn_dim:512}"],
         ["video={height:96,width:96}", "generator.architecture.num_layers=4", "batch={population:16,gradient:8}"],
-        ["video={height:64,width:64}", "encoder.pixels.size=64", "loss.landmarks=32", "memory.activation_checkpointing=true"],
+        [
+            "video={height:64,width:64}",
+            "encoder.pixels.size=64",
+            "loss.landmarks=32",
+            "memory.activation_checkpointing=true",
+        ],
     ],
 )
 def test_planned_memory_is_within_a_fifth_of_the_measured_peak(sizes):
@@ -63,7 +70,13 @@ def test_planned_memory_is_within_a_fifth_of_the_measured_peak(sizes):
 
 
 def test_memory_at_ten_times_the_batch_grows_only_by_features_and_kept_latents():
-    sizes = ["sampler.levels=[1.0]", "batch.exit_groups=1", "video={height:64,width:64}", "batch.reference=4", "batch.micro=2"]
+    sizes = [
+        "sampler.levels=[1.0]",
+        "batch.exit_groups=1",
+        "video={height:64,width:64}",
+        "batch.reference=4",
+        "batch.micro=1",
+    ]
     small, large = (config(*sizes, f"batch.population={4 * n}", f"batch.gradient={2 * n}") for n in (1, 10))
     features, latents = 4 * (4 + 3) * 3 * 4 * 4, 4 * 6 * 4 * 32 * 32
     allowed = 36 * features + 18 * (features + 2 * latents)
@@ -83,7 +96,9 @@ def test_compiled_blocks_give_the_same_gradient_without_recompiling_for_chunks(m
         graphs.append(graph)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    monkeypatch.setattr(torch, "compile", lambda function, **options: compile_(function, backend=counting, fullgraph=True, **options))
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **options: compile_(function, backend=counting, fullgraph=True, **options)
+    )
     eager, compiled = (random_step(config("video.frames=12", f"compile={flag}"), Ranks(CPU)) for flag in (False, True))
     assert relative_error(raw_gradient(compiled), raw_gradient(eager)) < 1e-4
     assert len(graphs) <= 5  # two halves with and without gradient, and a write's last block

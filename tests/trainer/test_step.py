@@ -25,8 +25,19 @@ from trainer.pipeline import Kept
         ["batch.gradient=8", "batch.micro=3", "loss.references=matched"],
         ["batch.gradient=8", "batch.micro=3", "memory.activation_checkpointing=true", "loss.diagonal=false"],
         ["batch.gradient=6", "batch.exit_groups=2", "loss.prompt_aware=true", "sampler.context_sigma=0.1"],
-        ["batch.micro=4", "batch.micro_replay=3", "batch.micro_decode=3", "batch.micro_encode=2", "memory.keep_pixels=true"],
-        ["sampler.first_chunk_levels=[1.0,0.75,0.5,0.25]", "batch.exit_groups=4", "lora.rank=2", "train.parameters=norm_q"],
+        [
+            "batch.micro=4",
+            "batch.micro_replay=3",
+            "batch.micro_decode=3",
+            "batch.micro_encode=2",
+            "memory.keep_pixels=true",
+        ],
+        [
+            "sampler.first_chunk_levels=[1.0,0.75,0.5,0.25]",
+            "batch.exit_groups=4",
+            "lora.rank=2",
+            "train.parameters=norm_q",
+        ],
         ["memory.offload=[kept,landmarks,ema,optimizer,frozen]", "loss.monte_carlo_share=auto"],
     ],
 )
@@ -47,7 +58,9 @@ def test_partial_gradients_average_to_the_full_one(bank):
         cache = GradCache(step.ranks, 4, range(4), subset)
         for batch, clip in zip(matching.work(1), matching.prompts(1), strict=True):
             chunks = pipeline.generate([clip], matching.plan.noise_seeds(1, batch.ids), batch.exit_index)
-            features, _ = pipeline.perception.features(torch.cat([c.clean for c in chunks], 2), matching.references.targets)
+            features, _ = pipeline.perception.features(
+                torch.cat([c.clean for c in chunks], 2), matching.references.targets
+            )
             cache.add(batch.ids, features, Kept([clip], chunks) if batch.ids[0] in subset else None)
         matching.replay(cache.finalize(matching._objective(1, lambda: matching._reference_rows(1))), no_pause)
         gradient = GradientSet.take(step.student.parameters, step.ranks)
@@ -73,7 +86,9 @@ def test_continuation_equals_autograd_and_is_balanced(bank, space):
     if space == "latents":
         loss = sum(F.mse_loss(v, (c.noisy - c.clean) / sigma) for c, sigma, v in pairs) / len(pairs)
     else:
-        tokens = oracles.features_with_graph(pipeline, torch.cat([c.noisy - sigma * v for c, sigma, v in pairs], 2))[space]
+        tokens = oracles.features_with_graph(pipeline, torch.cat([c.noisy - sigma * v for c, sigma, v in pairs], 2))[
+            space
+        ]
         loss = 1 - F.cosine_similarity(tokens, pipeline.corpus.features(space, real.clips).double(), dim=2).mean()
     parameters = step.student.parameters
     own = dict(zip(parameters, torch.autograd.grad(loss, list(parameters.values())), strict=True))
@@ -93,7 +108,9 @@ def test_anchor_pulls_towards_the_initial_weights(bank):
 def test_per_video_gradients_and_noise_scale_equal_per_sample_autograd(bank):
     step, logged = smoke_step(bank, *FLOAT64, "diagnostics.every=1"), {}
     matching = step.matching
-    wanted = [{n: 8 * g for n, g in oracles.one_graph_gradient(matching, 1, [i]).items()} for i in matching.plan.selected]
+    wanted = [
+        {n: 8 * g for n, g in oracles.one_graph_gradient(matching, 1, [i]).items()} for i in matching.plan.selected
+    ]
     result = matching.forward(1, matching.open(1), no_pause)
     for found, one in zip(per_video_gradients(matching, result, 4), wanted, strict=True):
         assert relative_error(found.tensors, one) < 1e-8
@@ -103,7 +120,9 @@ def test_per_video_gradients_and_noise_scale_equal_per_sample_autograd(bank):
     rows = torch.stack([torch.cat([g.flatten() for g in one.values()]) for one in wanted])
     variance = rows.var(0).sum()
     assert logged["gradient/video_norm_max"] == pytest.approx(float(rows.norm(dim=1).max()))
-    assert logged["gradient/noise_scale"] == pytest.approx(float(variance / (rows.mean(0).square().sum() - variance / 4)))
+    assert logged["gradient/noise_scale"] == pytest.approx(
+        float(variance / (rows.mean(0).square().sum() - variance / 4))
+    )
 
 
 @pytest.mark.parametrize("stage", ["latents", "features"])

@@ -70,8 +70,12 @@ def test_auto_is_offline_unless_logged_in(monkeypatch, tmp_path):
 
 def test_every_dashboard_panel_names_a_logged_metric(bank):
     overrides = ["encoder=[pixels]", "encoder@judge=[motion]", "continuation.space=latents", "train.updates=1"]
-    logged = {key.split(".")[0] for row in history(train_smoke("run", bank, "wandb.mode=offline", *overrides)) for key in row}
-    panels = [panel for section in workspace(smoke_config(*overrides), "team", "view").sections for panel in section.panels]
+    logged = {
+        key.split(".")[0] for row in history(train_smoke("run", bank, "wandb.mode=offline", *overrides)) for key in row
+    }
+    panels = [
+        panel for section in workspace(smoke_config(*overrides), "team", "view").sections for panel in section.panels
+    ]
     named = {name for panel in panels for name in getattr(panel, "media_keys", None) or [panel.x, *panel.y]}
     assert {"samples", "mmd/pixels", "eval/judge/motion", "memory/replay"} <= named <= logged
 

@@ -68,7 +68,8 @@ def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
 
 
 def _loss_entries(config: Config, encoders: dict[str, Encoder]) -> tuple[dict[str, float], dict[str, int | None]]:
-    weights, landmarks = {}, {}
+    weights: dict[str, float] = {}
+    landmarks: dict[str, int | None] = {}
     for name, spec in config.encoder.items():
         entries = entry_names(name, encoders[name])
         values = spec.weight if isinstance(spec.weight, list) else [spec.weight] * len(entries)

@@ -65,7 +65,9 @@ def build_job(config: Config, ranks: Ranks, weights: Weights | None) -> Job:
 
     stride, chunk = frozen.codec.time_stride, config.sampler.chunk_frames
     boundaries = [(start - 1) * stride for start in range(chunk, latent_size(config)[0], chunk)]
-    scorer = Scorer(ranks, references.spaces, list(frozen.weights), frozen.judges, boundaries, prepared.train, prepared.held_out)
+    scorer = Scorer(
+        ranks, references.spaces, list(frozen.weights), frozen.judges, boundaries, prepared.train, prepared.held_out
+    )
     evaluator = Evaluator(scorer, config.eval.videos, config.eval.previews, config.eval.seed, config.batch.micro)
     return Job(config, ranks, frozen, prepared, references, evaluator)
 

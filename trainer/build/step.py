@@ -19,7 +19,9 @@ from trainer.step import Anchor, Step
 from trainer.student import Student
 
 
-def build_pipeline(config: Config, student: Student, frozen: FrozenNetworks, corpus: Corpus, training: bool) -> Pipeline:
+def build_pipeline(
+    config: Config, student: Student, frozen: FrozenNetworks, corpus: Corpus, training: bool
+) -> Pipeline:
     decoder = frozen.training_decoder if training else frozen.codec
     perception = Perception(decoder, frozen.extractor, config.batch.decode_rows, Phases(student.device))
     shape = (frozen.codec.channels, *latent_size(config))

@@ -66,7 +66,9 @@ def _write_adapter(source: Source, folder: Path, dtype: torch.dtype | None) -> N
         raise UserError("format=adapter needs the folder of a run that trained with lora.rank.")
     trained = trained_section(source.checkpoint(), source.kind or "best")
     if not all(map(is_adapter, trained)):
-        raise UserError("This run trained other parameters beside its adapter. Use format=diffusers, which merges them.")
+        raise UserError(
+            "This run trained other parameters beside its adapter. Use format=diffusers, which merges them."
+        )
     folder.mkdir()
     tensors = adapter_tensors(trained, source.config.lora.scale)
     write_tensors(folder / ADAPTER_FILE, {name: tensor.to(dtype or tensor.dtype) for name, tensor in tensors.items()})

@@ -15,7 +15,7 @@ from trainer.config.schema import Config
 from trainer.distributed import Ranks
 from trainer.errors import UserError
 from trainer.run_folder import RunFolder
-from trainer.sharding import launched
+from trainer.sharding import launched, use_threads
 from trainer.tracking.console import to_console
 
 FILE_KEYS = {"last": "generator", "ema": "generator_ema"}
@@ -39,14 +39,18 @@ def checkpoint_weights(checkpoint: Checkpoint, kind: str, config: Config) -> Wei
     base = {} if state["all_parameters_train"] else unchanged_initial_weights(checkpoint, config).tensors
     tensors = Merged(base, trained_section(checkpoint, kind), config.lora.scale)
     update = state["best"]["update"] if kind == "best" and state["best"] else state["progress"]["update"]
-    weights = Weights(tensors, state["architecture"], str(checkpoint.folder), (checkpoint.folder / "manifest.json",), kind)
+    weights = Weights(
+        tensors, state["architecture"], str(checkpoint.folder), (checkpoint.folder / "manifest.json",), kind
+    )
     return described(weights, config, weights=kind, update=update)
 
 
 def unchanged_initial_weights(checkpoint: Checkpoint, config: Config) -> Weights:
     weights = initial_weights(config)
     if f"contents {weights.digest()}" != checkpoint.state["identity"]["generator.checkpoint"]:
-        raise UserError(f"{weights.origin} is not the file this run started from. Name that with generator.checkpoint=.")
+        raise UserError(
+            f"{weights.origin} is not the file this run started from. Name that with generator.checkpoint=."
+        )
     return weights
 
 
@@ -103,4 +107,6 @@ class Source:
 def opened(options: FromSource, overrides: Sequence[str]) -> Iterator[Source]:
     """A command's source, on the ranks of its launch."""
     with to_console(), launched() as ranks:
-        yield Source.open(options.source, options.weights, options.key, overrides, ranks)
+        source = Source.open(options.source, options.weights, options.key, overrides, ranks)
+        use_threads(source.config.run.threads)
+        yield source

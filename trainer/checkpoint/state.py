@@ -27,8 +27,9 @@ def require_same_run(checkpoint: Checkpoint, identity: dict[str, Any], allowed: 
     changes = differences(checkpoint.state["identity"], identity)
     refused = [] if allowed is True else [key for key in changes if not matches(key, allowed or [])]
     if refused:
+        listed = "; ".join(changes[key] for key in refused)
         raise UserError(
-            f"{checkpoint.folder.parents[1]} was trained with other settings: {'; '.join(changes[key] for key in refused)}. "
+            f"{checkpoint.folder.parents[1]} was trained with other settings: {listed}. "
             "Use another run.dir, or add run.allow_changes=true to carry on with the new ones."
         )
     return changes
@@ -72,7 +73,9 @@ class RunState:
         step, student, state = self.step, self.step.student, checkpoint.state
         saved = checkpoint.section("weights")
         if {name: saved.shape(name) for name in saved} != {n: tuple(p.shape) for n, p in student.parameters.items()}:
-            raise UserError(f"{checkpoint.folder} holds other trainable parameters than this model. Use another run.dir.")
+            raise UserError(
+                f"{checkpoint.folder} holds other trainable parameters than this model. Use another run.dir."
+            )
         step.optimizer.steps, step.ema.count = state["optimizer_steps"], state["ema_count"]
         step.first_continuation_loss = state["first_continuation_loss"]
         for name, shards in self._sections().items():

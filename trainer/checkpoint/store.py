@@ -80,7 +80,9 @@ class Checkpoint:
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
             if manifest["format_version"] > FORMAT_VERSION:
-                raise UserError(f"{folder} has format {manifest['format_version']} and needs a newer reelmatch. Upgrade.")
+                raise UserError(
+                    f"{folder} has format {manifest['format_version']} and needs a newer reelmatch. Upgrade."
+                )
             if manifest["checksum"] != _seal(manifest["state"], manifest["files"]):
                 raise ValueError("wrong checksum")
         except (OSError, ValueError, KeyError, TypeError) as error:

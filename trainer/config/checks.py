@@ -52,7 +52,8 @@ def _check_batch(config: Config, ranks: int) -> None:
     if batch.gradient % unit or batch.population % unit:
         raise UserError(
             f"batch.population={batch.population} and batch.gradient={batch.gradient} must both be multiples of "
-            f"{unit}: {groups} exit groups, each dealt evenly to {ranks} ranks. Change them, or lower batch.exit_groups."
+            f"{unit}: {groups} exit groups, each dealt evenly to {ranks} ranks. "
+            "Change them, or lower batch.exit_groups."
         )
     block = config.loss.arguments.get("block")
     if isinstance(block, int) and (block < 2 or batch.population % block):

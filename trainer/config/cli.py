@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -23,6 +24,8 @@ def command(root: str) -> Callable[[Callable[[list[str]], None]], Callable[..., 
     def decorate(run: Callable[[list[str]], None]) -> Callable[..., None]:
         @functools.wraps(run)
         def main(argv: Sequence[str] | None = None) -> None:
+            if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may be ASCII, and captions are not
+                sys.stdout.reconfigure(errors="backslashreplace")
             try:
                 run(_overrides(root, sys.modules[run.__module__].__doc__, argv))
             except (UserError, ModelError, OSError) as error:

@@ -50,9 +50,7 @@ class Listing:
             self.sources.append(Source(path, caption))
 
 
-def list_sources(
-    path: Path, columns: Columns, root: Path | None = None, default_caption: str | None = None
-) -> Listing:
+def list_sources(path: Path, columns: Columns, root: Path | None = None, default_caption: str | None = None) -> Listing:
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a folder of videos or a manifest.")
     if root is not None and not root.is_dir():
@@ -122,7 +120,9 @@ def _add_manifest(listing: Listing, manifest: Path, columns: Columns, root: Path
     rows = _paired_lines(manifest) if manifest.suffix.lower() == ".txt" else read_table(manifest, columns)
     for row in rows:
         if row.fault or not row.video:
-            listing.rejected.append(Rejection(row.video or str(manifest), "malformed row", row.fault or "no video named"))
+            listing.rejected.append(
+                Rejection(row.video or str(manifest), "malformed row", row.fault or "no video named")
+            )
             continue
         if URL.match(row.video):
             listing.rejected.append(Rejection(row.video, "URL", "nothing is downloaded; fetch the file first"))

@@ -72,7 +72,7 @@ def read_table(path: Path, columns: Columns) -> Iterator[Row]:
 def _csv(path: Path, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     with open_text(path) as stream:
-        lines = (line.replace("\x1a", "") for line in stream)
+        lines = (line.replace("\x1a", "").replace("\0", "") for line in stream)
         head = list(itertools.islice(lines, HEADER_SEARCH_LINES))
         start, delimiter, header = _header(head, columns, path)
         video, caption = columns.find(header, path)
@@ -83,7 +83,9 @@ def _csv(path: Path, columns: Columns) -> Iterator[Row]:
             for cells in reader:
                 cells += [""] * (len(header) - len(cells))
                 if any(cell.strip() for cell in cells[len(header) :]):
-                    yield Row(cells[video].strip(), "", f"line {line + 1} has more cells than the header; quote its caption")
+                    yield Row(
+                        cells[video].strip(), "", f"line {line + 1} has more cells than the header; quote its caption"
+                    )
                 elif cells != header and any(cell.strip() for cell in cells):
                     yield Row(cells[video].strip(), "" if caption is None else cells[caption])
                 line = start + 1 + reader.line_num
@@ -114,12 +116,12 @@ def _parse(text: str) -> Any:
     return json.loads(text.strip("\ufeff\x1a \n"), parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
-def _json(path: Path, columns: Columns) -> Iterator[Row]:
+def _json(path: Path, columns: Columns, or_lines: bool = True) -> Iterator[Row]:
     with open_text(path, MAX_JSON_BYTES) as stream:
         try:
             content = _parse(stream.read())
         except (ValueError, RecursionError) as error:
-            if "Extra data" in str(error):
+            if or_lines and "Extra data" in str(error):
                 return _json_lines(path, columns)
             raise UserError(f"{path} is not valid JSON: {error}. Mend that place.") from error
     if isinstance(content, dict):
@@ -131,12 +133,16 @@ def _json(path: Path, columns: Columns) -> Iterator[Row]:
 
 
 def _json_lines(path: Path, columns: Columns) -> Iterator[Row]:
+    with open_text(path) as stream:
+        if stream.read(100).lstrip().startswith("["):  # one JSON list, under the wrong suffix
+            return _json(path, columns, or_lines=False)
+
     def parsed() -> Iterator[tuple[str, Any]]:
         with open_text(path) as stream:
             for number, line in enumerate(stream, 1):
                 try:
                     if tidy(line):
-                        yield f"line {number}", _parse(line)
+                        yield f"line {number}", _parse(line.rstrip().removesuffix(","))
                 except (ValueError, RecursionError):
                     yield f"line {number}", None
 

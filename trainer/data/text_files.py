@@ -34,15 +34,22 @@ def open_text(path: Path, limit: int = MAX_FILE_BYTES) -> TextIO:
         raise UserError(f"{path} is {size_text(size)}, past the limit of {size_text(limit)} for such a file. Split it.")
     with path.open("rb") as stream:
         head = stream.read(4096)
-    encoding = next((name for mark, name in MARKS if head.startswith(mark)), None)
-    if encoding is None and b"\0" in head:
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if min(even, odd) * 8 > max(even, odd) or max(even, odd) * 8 < len(head):
-            raise UserError(f"{path} is not a text file. Save it as UTF-8 text or CSV.")
-        encoding = "utf-16-le" if odd > even else "utf-16-be"
-    if encoding is None:
-        return path.open(encoding="utf-8-sig", errors="reelmatch-windows-1252")
-    return path.open(encoding=encoding, errors="replace")
+    if encoding := _wide_encoding(head):
+        return path.open(encoding=encoding, errors="replace")
+    # Fixed-width exports pad with NULs, so only other control bytes mark a binary file.
+    if 20 * sum(0 < byte < 8 or 13 < byte < 26 for byte in head) > len(head.replace(b"\0", b"")):
+        raise UserError(f"{path} is not a text file. Save it as UTF-8 text or CSV.")
+    return path.open(encoding="utf-8-sig", errors="reelmatch-windows-1252")
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    """From a byte-order mark or, for UTF-16 without one, from NULs at every other byte."""
+    if marked := next((name for mark, name in MARKS if head.startswith(mark)), None):
+        return marked
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) > max(8 * min(even, odd), len(head) / 8, 1):
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
 
 
 def tidy(text: str) -> str:
@@ -64,7 +71,9 @@ def read_prompts(path: Path) -> list[str]:
     lines = read_lines(path)
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_CAPTION_CHARACTERS:
-            raise UserError(f"{path}, line {number}, is over {MAX_CAPTION_CHARACTERS:,} characters. Put one prompt a line.")
+            raise UserError(
+                f"{path}, line {number}, is over {MAX_CAPTION_CHARACTERS:,} characters. Put one prompt a line."
+            )
     if not lines:
         raise UserError(f"{path} has no prompts. Put one on each line.")
     return [line for line in lines if line]

@@ -94,7 +94,9 @@ class Evaluator:
         def in_order(by_rank: Tensor) -> Tensor:
             return by_rank.unflatten(0, (ranks.size, len(by_rank) // ranks.size)).transpose(0, 1).flatten(0, 1)[:count]
 
-        features = {e: in_order(ranks.to_columns(rows(e).flatten(1).to(ranks.device))).cpu() for e in self.scorer.spaces}
+        features = {
+            e: in_order(ranks.to_columns(rows(e).flatten(1).to(ranks.device))).cpu() for e in self.scorer.spaces
+        }
         changes, patches, matches = (in_order(torch.cat(ranks.gather(rows(e)))) for e in (CHANGES, PATCHES, MATCHES))
         return Population(features, changes[..., 0].float(), patches.float(), captions, prompts, origins, matches)
 

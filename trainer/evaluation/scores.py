@@ -69,7 +69,9 @@ class Scorer:
         changes, patches = corpus.features(CHANGES, clips)[..., 0], corpus.features(PATCHES, clips)
         captions, own = [corpus.clips[clip].caption for clip in clips], corpus is self.train
         origins = -1 - torch.arange(len(clips)) if own else torch.tensor(clips)
-        return Population(features, changes, patches, captions, corpus.prompts(clips), origins, None, clips if own else ())
+        return Population(
+            features, changes, patches, captions, corpus.prompts(clips), origins, None, clips if own else ()
+        )
 
     def floor(self, videos: int) -> Scores:
         """What real training clips score."""
@@ -91,7 +93,9 @@ class Scorer:
                 for entry in entries:
                     within, across, real = joint[entry]
                     blocks = (within[a][:, a], across[a][:, b], real[b][:, b])
-                    values[f"{kind}/{entry}"] = unbiased_mmd(self.spaces[entry].kernel, blocks, (x.origins[a], y.origins[b]))
+                    values[f"{kind}/{entry}"] = unbiased_mmd(
+                        self.spaces[entry].kernel, blocks, (x.origins[a], y.origins[b])
+                    )
                 if entries:
                     values[kind] = statistics.fmean(values[f"{kind}/{entry}"] for entry in entries)
             values["patch_distance"] = measures.patch_distance(x.patches[a], y.patches[b])
@@ -126,7 +130,9 @@ class Scorer:
             return space.points(self.train.columns(self.neutral, clips, space.columns), None)
 
         blocks = batches(range(len(self.train)), NEAREST_BLOCK)
-        distances = torch.cat([joint_distances([(points, block(clips))], self.ranks.sum)[0].cpu() for clips in blocks], 1)
+        distances = torch.cat(
+            [joint_distances([(points, block(clips))], self.ranks.sum)[0].cpu() for clips in blocks], 1
+        )
         distances[range(len(x.training_clips)), x.training_clips] = torch.inf
         gaps, nearest = distances.min(1)
         return gaps.sqrt(), nearest.tolist()

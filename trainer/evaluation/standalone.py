@@ -10,19 +10,19 @@ import torch
 from trainer.build.frozen import build_text_encoders
 from trainer.build.job import Job, build_job
 from trainer.checkpoint.sources import Source
+from trainer.config.commands import Evaluate
 from trainer.data.manifest import Rejection, list_sources
 from trainer.data.sampler import batches
 from trainer.data.tables import Columns
-from trainer.config.commands import Evaluate
-from trainer.files import write_json
-from trainer.tracking.tables import score_rows, text_table
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import FRESH, with_matches
 from trainer.evaluation.scores import Scores
 from trainer.features import Features
+from trainer.files import write_json
 from trainer.reference.catalogue import Clip, Scanner, count_reasons
 from trainer.reference.extract import ClipEncoder, decode_clips, workers
 from trainer.tracking.console import UpdateBar
+from trainer.tracking.tables import score_rows, text_table
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,10 @@ def evaluate(source: Source, options: Evaluate) -> None:
     config, ranks, videos = source.config, source.ranks, options.videos
     if videos is None:
         # The weights are whole, with any adapter merged in.
-        lora, train = config.lora.model_copy(update={"rank": None}), config.train.model_copy(update={"parameters": None})
+        lora, train = (
+            config.lora.model_copy(update={"rank": None}),
+            config.train.model_copy(update={"parameters": None}),
+        )
         fsdp = config.fsdp.model_copy(update={"replicas": 1})
         config, weights = config.model_copy(update={"lora": lora, "train": train, "fsdp": fsdp}), source.weights()
         job = build_job(config, ranks, weights)
@@ -60,7 +63,9 @@ def _find_videos(source: Source, videos: Path) -> list[Clip]:
         log.warning("Left out: %s. The first is %s.", count_reasons(listing.rejected), listing.rejected[0].source)
     if len(clips) < MIN_VIDEOS:
         video = source.config.video
-        raise UserError(f"{videos} has {len(clips)} usable videos of {video.frames / video.fps:.2f} s; scoring needs {MIN_VIDEOS}.")
+        raise UserError(
+            f"{videos} has {len(clips)} usable videos of {video.frames / video.fps:.2f} s; scoring needs {MIN_VIDEOS}."
+        )
     return clips
 
 

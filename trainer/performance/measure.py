@@ -18,7 +18,11 @@ def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
-    names = [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    names = (
+        [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
     return f"{(names or [platform.machine()])[0]}, {torch.get_num_threads()} threads"
 
 
@@ -30,7 +34,9 @@ def seconds(work: Callable[[], Any], device: torch.device) -> float:
     return time.perf_counter() - start
 
 
-def median_seconds(contestants: Mapping[str, Callable[[], Any]], repeats: int, device: torch.device) -> dict[str, float]:
+def median_seconds(
+    contestants: Mapping[str, Callable[[], Any]], repeats: int, device: torch.device
+) -> dict[str, float]:
     """They take turns, so that a slow spell of the machine hits them all."""
     rounds = [{name: seconds(work, device) for name, work in contestants.items()} for _ in range(repeats)]
     return {name: statistics.median(times[name] for times in rounds) for name in contestants}

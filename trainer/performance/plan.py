@@ -1,15 +1,16 @@
 """What a run will cost, and which settings make it fit."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from trainer.checkpoint.export import disk_needed
 from trainer.config.commands import Plan
 from trainer.config.schema import Config
 from trainer.files import size_text, write_json
 from trainer.performance.footprint import Estimator, Footprint
 from trainer.performance.synthetic import untrained_config
-from trainer.checkpoint.export import disk_needed
 from trainer.tracking.tables import text_table
 
 USABLE = 0.9  # of a GPU's memory; the CUDA context and fragmentation take the rest
@@ -35,8 +36,8 @@ def plan(options: Plan, overrides: Sequence[str]) -> None:
         settings, fitted = _search(overrides, estimate, budget)
         result["to_fit"] = settings if _peak(fitted) <= budget else None
         result["to_fit_peak_memory_gb"] = _peak(fitted) / 1e9
-        verdict = "It fits" if result["to_fit"] else "It needs more or larger GPUs; it still takes"
-        print(f"{verdict} {'in ' * bool(result['to_fit'])}{size_text(_peak(fitted))} with: {' '.join(map(repr, settings))}")
+        verdict = "It fits in" if result["to_fit"] else "It needs more or larger GPUs. It still takes"
+        print(f"{verdict} {size_text(_peak(fitted))} with: {shlex.join(settings)}")
     if options.out:
         write_json(Path(options.out), result)
 
@@ -51,7 +52,9 @@ def _in_gigabytes(sizes: dict[str, float]) -> dict[str, float]:
 
 def _disk(config: Config, footprint: Footprint, clips: int) -> dict[str, float]:
     traced, number = footprint.probe, 2 if config.data.feature_dtype == "bfloat16" else 4
-    text = 2 * min(TYPICAL_TOKENS, config.text_encoder.arguments["positions"]) * config.generator.architecture["text_dim"]
+    text = (
+        2 * min(TYPICAL_TOKENS, config.text_encoder.arguments["positions"]) * config.generator.architecture["text_dim"]
+    )
     latents = traced.kept_bytes / 8 * number if config.continuation.space else 0
     landmarks = 4 * sum(traced.landmarks[entry] * width for entry, width in traced.widths.items())
     bank = clips * (number * sum(traced.widths.values()) + text + latents) + landmarks
@@ -60,10 +63,12 @@ def _disk(config: Config, footprint: Footprint, clips: int) -> dict[str, float]:
 
 def _remedies(config: Config, gpus: int) -> Iterator[tuple[str, str]]:
     """Those that cost least speed come first. The last two change the result."""
-    yield from ((f"batch.micro{stage}", "1") for stage in ("", "_replay", "_decode", "_encode") if config.batch.micro > 1)
+    yield from (
+        (f"batch.micro{stage}", "1") for stage in ("", "_replay", "_decode", "_encode") if config.batch.micro > 1
+    )
     offloaded = list(config.memory.offload)
     for what in ("ema", "kept", "landmarks", "optimizer"):
-        offloaded += [what] * (what not in offloaded)  # type: ignore[list-item]
+        offloaded += [what] * (what not in offloaded)
         yield "memory.offload", f"[{','.join(offloaded)}]"
     yield "memory.activation_checkpointing", "true"
     if gpus > 1:
@@ -76,7 +81,8 @@ def _remedies(config: Config, gpus: int) -> Iterator[tuple[str, str]]:
 
 def _search(overrides: Sequence[str], estimate: Estimator, budget: float) -> tuple[list[str], Footprint]:
     """Add remedies until it fits, leaving out those that lower no phase which is over the budget."""
-    config, chosen = untrained_config(overrides, estimate.gpus), {}
+    config = untrained_config(overrides, estimate.gpus)
+    chosen: dict[str, str] = {}
     best = estimate(config)
     for key, value in _remedies(config, estimate.gpus):
         trial = chosen | {key: f"{key}={value}"}
@@ -90,12 +96,20 @@ def _search(overrides: Sequence[str], estimate: Estimator, budget: float) -> tup
 
 def _print(result: dict[str, Any], config: Config, options: Plan) -> None:
     phases = dict.fromkeys([*result["memory_gb"], *result["pflop_by_phase"]])
-    rows = [[p, *(f"{result[k][p]:.3g}" if p in result[k] else "" for k in ("pflop_by_phase", "memory_gb"))] for p in phases]
+    rows = [
+        [p, *(f"{result[k][p]:.3g}" if p in result[k] else "" for k in ("pflop_by_phase", "memory_gb"))] for p in phases
+    ]
     total = ["update", f"{result['pflop']:.4g}", f"{result['peak_memory_gb']:.3g}"]
     print(text_table([["phase", "PFLOP", "GB on each GPU"], *rows, total]))
     print(f"\n{config.train.updates} updates: {config.train.updates * result['pflop']:.4g} PFLOP, evaluation aside.")
     print(f"Host memory for each rank: {size_text(1e9 * result['host_memory_gb'])}.")
-    for title, key in (("Received by each rank in an update", "traffic_gb"), (f"Disk, with {options.clips} clips", "disk_gb")):
+    for title, key in (
+        ("Received by each rank in an update", "traffic_gb"),
+        (f"Disk, with {options.clips} clips", "disk_gb"),
+    ):
         print(f"{title}: {', '.join(f'{name} {size_text(1e9 * size)}' for name, size in result[key].items())}.")
     verdict = "fits" if result["fits"] else "does not fit"
-    print(f"By this estimate it {verdict} on {options.gpus} x {options.gpu_memory_gb:g} GB, with {1 - USABLE:.0%} spare.", flush=True)
+    print(
+        f"By this estimate it {verdict} on {options.gpus} x {options.gpu_memory_gb:g} GB, with {1 - USABLE:.0%} spare.",
+        flush=True,
+    )

@@ -75,7 +75,9 @@ class _Remembering(Student):
 def probe(config: Config, gpus: int, rows: int) -> Probe:
     """Trace a microbatch of `rows` videos."""
     with torch.device("meta"):
-        frozen = build_frozen(config.model_copy(update={"memory": config.memory.model_copy(update={"offload": []})}), torch.device("meta"))
+        frozen = build_frozen(
+            config.model_copy(update={"memory": config.memory.model_copy(update={"offload": []})}), torch.device("meta")
+        )
         module = construct("generator.architecture", config.generator.target, config.generator.architecture)
     module.tune(recompute=config.memory.activation_checkpointing, compiled=False)
     choose_trainable(module, config)
@@ -85,7 +87,9 @@ def probe(config: Config, gpus: int, rows: int) -> Probe:
     with FakeTensorMode(allow_non_fake_inputs=True):
         for network in (module, frozen.codec, frozen.training_decoder, *frozen.extractor.encoders.values()):
             make_fake(network)
-        student = _Remembering(module, Ranks(CPU), config.precision.generator, config.fsdp.model_copy(update={"replicas": 1}))
+        student = _Remembering(
+            module, Ranks(CPU), config.precision.generator, config.fsdp.model_copy(update={"replicas": 1})
+        )
         for parameter in student.parameters.values():
             parameter.grad = torch.zeros_like(parameter)
         pipeline = build_pipeline(config, student, frozen, random_corpus(config, frozen.codec.channels), training=True)

@@ -89,7 +89,10 @@ class Scanner:
                 return {"reason": "missing", "detail": "not a file"}
             content = checksum(Path(source.path))[:24]
         except OSError as error:
-            return {"reason": "missing" if isinstance(error, FileNotFoundError) else "unreadable", "detail": error.strerror}
+            return {
+                "reason": "missing" if isinstance(error, FileNotFoundError) else "unreadable",
+                "detail": error.strerror,
+            }
         if content in self._by_content:
             return self._by_content[content] | {"stamp": stamp}
         try:

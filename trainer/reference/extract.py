@@ -59,7 +59,9 @@ class ClipEncoder:
         inputs = {"pixels": pixels}
         if LATENTS in wanted or self.extractor.reads("latents", wanted):
             with on_device(self.codec, self.device, self.extractor.offload):
-                inputs["latents"] = torch.cat([self.codec.encode(p) for p in pixels.split(self.config.batch.decode_rows)])
+                inputs["latents"] = torch.cat(
+                    [self.codec.encode(p) for p in pixels.split(self.config.batch.decode_rows)]
+                )
         return self.extractor(inputs, wanted) | ({LATENTS: inputs["latents"]} if LATENTS in wanted else {})
 
     def pixels(self, clips: Sequence[Frames]) -> Tensor:

@@ -22,8 +22,10 @@ def filmstrip(frames: Frames, count: int) -> Image.Image:
     size = (max(1, columns * TILE_HEIGHT // rows), TILE_HEIGHT)
     method = Image.Resampling.NEAREST if rows < TILE_HEIGHT else Image.Resampling.LANCZOS
     picks = np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int)
-    tiles = [np.pad(Image.fromarray(frames[i]).resize(size, method), ((0, 0), (0, 1), (0, 0)), constant_values=255) for i in picks]
-    return Image.fromarray(np.concatenate(tiles, 1))
+    strip = Image.new("RGB", (len(picks) * (size[0] + 1), TILE_HEIGHT), "white")
+    for place, pick in enumerate(picks):
+        strip.paste(Image.fromarray(frames[pick]).resize(size, method), (place * (size[0] + 1), 0))
+    return strip
 
 
 def write_sheet(path: Path, columns: Mapping[str, Sequence[Image.Image]]) -> None:

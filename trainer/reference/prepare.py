@@ -47,9 +47,7 @@ class Prepared:
 
 
 class Preparation:
-    def __init__(
-        self, config: Config, ranks: Ranks, encode: ClipEncoder, texts: Mapping[str, TextEncoder]
-    ) -> None:
+    def __init__(self, config: Config, ranks: Ranks, encode: ClipEncoder, texts: Mapping[str, TextEncoder]) -> None:
         """`texts` holds the text_encoder and, for a prompt-aware kernel, the prompt_encoder."""
         self.config, self.ranks, self.encode, self.texts = config, ranks, encode, texts
         self.bank = Bank(Path(config.data.cache))
@@ -93,7 +91,9 @@ class Preparation:
             except FileNotFoundError:  # another job has just set it aside
                 return True
 
-        own = [shard for shard, ok in zip(shards, in_parallel(sound, shards, workers(self.config)), strict=True) if not ok]
+        own = [
+            shard for shard, ok in zip(shards, in_parallel(sound, shards, workers(self.config)), strict=True) if not ok
+        ]
         return [shard for found in self.ranks.gather(own) for shard in found]
 
     def _set_aside(self, damaged: list[Path]) -> None:
@@ -152,7 +152,9 @@ class Preparation:
         mismatch = self.bank.mismatch(self.shelves[name], name, self.fingerprints[name])
         problem = f"holds {name} made with other settings ({mismatch})" if mismatch else f"lacks {name} for some clips"
         if not can_compute:
-            raise UserError(f"The bank {self.bank.folder} {problem}. Match its settings, or set data.path to the clips.")
+            raise UserError(
+                f"The bank {self.bank.folder} {problem}. Match its settings, or set data.path to the clips."
+            )
         self.bank.require_writable(problem)
         if mismatch:
             log.warning("The bank %s. They are kept, and new ones are computed.", problem)
@@ -197,7 +199,9 @@ class Preparation:
 
     def _corpus(self, clips: list[Clip]) -> BankCorpus:
         positions = self.texts["text_encoder"].positions
-        return BankCorpus(clips, self.features, self.shelves["text_encoder"], positions, self.shelves.get("prompt_encoder"))
+        return BankCorpus(
+            clips, self.features, self.shelves["text_encoder"], positions, self.shelves.get("prompt_encoder")
+        )
 
     def _recipes(self, clips: list[Clip], wanted: Mapping[str, Wanted]) -> dict[str, Recipe]:
         loss, available = self.config.loss, sum(clip.split == TRAIN for clip in clips)
@@ -235,7 +239,9 @@ class Preparation:
                 self.bank.require_writable(f"lacks a summary of {entry} for these loss settings")
                 both = self._corpus(train.clips + held_out.clips)
                 prompts = both.prompts(range(len(both))) if entry in with_prompts else None
-                rows = Rows(self.features[entry], train.ids(range(len(train))), held_out.ids(range(len(held_out))), prompts)
+                rows = Rows(
+                    self.features[entry], train.ids(range(len(train))), held_out.ids(range(len(held_out))), prompts
+                )
                 limit = int(self.config.data.memory_limit_gb * 1e9)
                 fit_summary(folders[entry], rows, recipes[entry], limit, self.ranks.device)
         return {entry: Summary(folder) for entry, folder in folders.items()}

@@ -61,7 +61,9 @@ def compare(options: Compare) -> None:
     metric = options.metric or runs[0].settings["eval.metric"]
     names = list(dict.fromkeys(name for run in runs for name in run.scores))
     if names and metric not in names:
-        raise UserError(f"No run has the score {metric}. Choose from: {', '.join(n for n in names if 'stderr' not in n)}.")
+        raise UserError(
+            f"No run has the score {metric}. Choose from: {', '.join(n for n in names if 'stderr' not in n)}."
+        )
     runs.sort(key=lambda run: badness(metric, run.scores[metric], run.floor) if metric in run.scores else math.inf)
 
     keys = dict.fromkeys(key for run in runs for key in run.settings if not matches(key, INCIDENTAL))
@@ -82,7 +84,9 @@ def compare(options: Compare) -> None:
         _print(groups, columns)
         _write_csv(out / "compare_seeds.csv", groups, columns)
     if metric.startswith("mmd") and any(matches(key, KERNEL) for key in differing):
-        print("\nThese runs have different kernels, so their MMDs do not compare. Rank by metric=patch_distance or judge.")
+        print(
+            "\nThese runs have different kernels, so their MMDs do not compare. Rank by metric=patch_distance or judge."
+        )
     curves = [Curve.of(run.history, metric, run.name[:60]) for run in runs[:PLOTTED]]
     with atomic(out / "compare.png") as partial:
         partial.write_bytes(plot(f"{metric}, best {len(curves)} runs", curves, runs[0].floor.get(metric), (8, 5.5)))

@@ -43,7 +43,16 @@ def _launcher(processes: int, module: str) -> list[str]:
     """Port 0 lets the system pick a free one for each trial."""
     ranks = ["--multi_gpu", "--main_process_port=0"] if processes > 1 else []
     fixed = ["--quiet", "--num_machines=1", "--mixed_precision=no", "--dynamo_backend=no"]
-    return [sys.executable, "-m", "accelerate.commands.launch", *fixed, *ranks, f"--num_processes={processes}", "-m", module]
+    return [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        *fixed,
+        *ranks,
+        f"--num_processes={processes}",
+        "-m",
+        module,
+    ]
 
 
 def _run_locally(trials: Sequence[Trial], processes: int, parallel: int) -> None:
@@ -66,7 +75,9 @@ def _run_locally(trials: Sequence[Trial], processes: int, parallel: int) -> None
     finally:
         pool.shutdown(cancel_futures=True)  # Ctrl-C must not start the next trial
     if unfinished := sum(not trial.is_finished for trial in trials):
-        raise UserError(f"{unfinished} of {len(trials)} trials did not finish; see their logs. Run this again to resume.")
+        raise UserError(
+            f"{unfinished} of {len(trials)} trials did not finish; see their logs. Run this again to resume."
+        )
 
 
 def _shown(path: Path) -> str:

@@ -67,7 +67,9 @@ def submit(trials: Sequence[Trial], folder: Path, options: Sweep, processes: int
         return _call(command, environment).strip().partition(";")[0]
 
     prepared = array("prepare", preparations(trials), 1)
-    job = array("train", trials, options.sweep.parallel, f"--dependency=afterok:{prepared}", "--kill-on-invalid-dep=yes")
+    job = array(
+        "train", trials, options.sweep.parallel, f"--dependency=afterok:{prepared}", "--kill-on-invalid-dep=yes"
+    )
     records = [{"job": f"{job}_{index}", "run": trial.config.run.dir} for index, trial in enumerate(trials)]
     write_json_lines(folder / SUBMITTED, read_json_lines(folder / SUBMITTED) + records)
     print(f"Job {prepared} prepares the bank; array {job} then runs {len(trials)} trials. Logs: {folder / 'slurm'}")

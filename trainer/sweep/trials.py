@@ -44,7 +44,9 @@ def choices(override: str) -> list[str]:
         parsed = OverridesParser.create().parse_override(override)
     except HydraException as error:
         if quoted(override) == override:
-            raise UserError(f"{override} cannot be read: {str(error).splitlines()[0]}. Quote special characters.") from error
+            raise UserError(
+                f"{override} cannot be read: {str(error).splitlines()[0]}. Quote special characters."
+            ) from error
         return [quoted(override)]
     if not parsed.is_sweep_override():
         return [override]

@@ -33,7 +33,7 @@ def progress(items: Iterable[Item], description: str, total: int) -> Iterator[It
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
-        text = (label + record.getMessage()).encode(errors="backslashreplace").decode()
+        text = label + record.getMessage()
         if sys.stdout.isatty():
             tqdm.write(text, file=sys.stdout)
         else:
@@ -68,13 +68,14 @@ class UpdateBar:
 
     def __init__(self, done: int, total: int, stages: list[str]) -> None:
         self.stages = stages
+        self.total = total
         self.update = done + 1
         self._bar = bar(total=total, initial=done, bar_format="{desc} |{bar}| {elapsed}<{remaining}")
 
     def show(self, stage: str, share: float) -> None:
-        self._bar.set_description_str(f"update {self.update}/{self._bar.total} {stage:<12} {share:4.0%}", refresh=False)
+        self._bar.set_description_str(f"update {self.update}/{self.total} {stage:<12} {share:4.0%}", refresh=False)
         within = (self.stages.index(stage) + share) / len(self.stages) if stage in self.stages else 0
-        self._bar.update(max(0, min(self.update - 1 + within, self._bar.total) - self._bar.n))
+        self._bar.update(max(0, min(self.update - 1 + within, self.total) - self._bar.n))
 
     def close(self) -> None:
         self._bar.close()

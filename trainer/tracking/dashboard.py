@@ -23,7 +23,10 @@ def panels(config: Config) -> dict[str, dict[str, list[str]]]:
     """Section, then panel title, then the metrics it draws."""
     entries, judges = _entries(config.encoder), _entries(config.judge)
     scores = ["patch_distance", "motion", "chunk_jump", "diversity", "precision", "coverage", "nearest_reference"]
-    held_out = {"MMD": [f"eval/mmd/{entry}" for entry in entries], "Judges": [f"eval/judge/{entry}" for entry in judges]}
+    held_out = {
+        "MMD": [f"eval/mmd/{entry}" for entry in entries],
+        "Judges": [f"eval/judge/{entry}" for entry in judges],
+    }
     sections = {
         "Held-out scores": {title: m for title, m in held_out.items() if m} | {s: [f"eval/{s}"] for s in scores},
         "Health": {name: [name] for name in ("grad_norm", "lr", "skipped", "time/update")},
@@ -59,7 +62,9 @@ def create_dashboard(options: Dashboard, config: Config) -> None:
         return
     entity = options.entity or config.wandb.entity
     if entity is None or resolve_mode("auto") != "online":
-        raise UserError("Saving a workspace needs `wandb login` and entity=USER_OR_TEAM. dry_run=true lists its panels.")
+        raise UserError(
+            "Saving a workspace needs `wandb login` and entity=USER_OR_TEAM. dry_run=true lists its panels."
+        )
     built = workspace(config, entity, options.name)
     try:
         print(built.save().url)

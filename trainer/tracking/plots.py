@@ -23,7 +23,9 @@ class Curve:
         return cls([row["update"] for row in rows], [row[name] for row in rows], errors if any(errors) else None, label)
 
 
-def plot(title: str, curves: Sequence[Curve], floor: float | None = None, size: tuple[float, float] = (3.6, 2.5)) -> bytes:
+def plot(
+    title: str, curves: Sequence[Curve], floor: float | None = None, size: tuple[float, float] = (3.6, 2.5)
+) -> bytes:
     figure = Figure(figsize=size, dpi=130, layout="constrained")
     axes = figure.subplots()
     for curve in curves:

@@ -43,7 +43,9 @@ def write_report(
     title, evaluations = escape(path.parent.name), summary["evaluations"]
     scores = [name for name in summary["best"] if not name.startswith("stderr/")]
     logged = dict.fromkeys(name for row in metrics for name in row)
-    trained = [n for n in logged if n.startswith("mmd/") or n in ("continuation/loss", "grad_norm", "lr", "time/update")]
+    trained = [
+        n for n in logged if n.startswith("mmd/") or n in ("continuation/loss", "grad_norm", "lr", "time/update")
+    ]
     header, *rows = summary_rows(summary)
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
@@ -84,4 +86,5 @@ def _sample(sample: Sample) -> str:
         for title, file in sample.videos.items()
     )
     nearest = f"<small>Nearest training clip to the best: {escape(Path(sample.nearest_source).name)}</small>"
-    return f'<figure><div class="row">{"".join(cells)}</div><figcaption>{escape(sample.caption)}<br>{nearest}</figcaption></figure>'
+    caption = f"<figcaption>{escape(sample.caption)}<br>{nearest}</figcaption>"
+    return f'<figure><div class="row">{"".join(cells)}</div>{caption}</figure>'

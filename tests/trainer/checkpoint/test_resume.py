@@ -94,7 +94,7 @@ def test_free_space_is_checked_before_update_one(bank, finished_run, capsys, mon
 
 
 def test_retention_keeps_the_last_and_the_best_and_patience_stops_early(bank, monkeypatch):
-    scores = iter([5, 1, 2, 3, 4, 5, 6])
+    scores = iter([5, 1, 2, 3, 4, 5, 6, 7])
     monkeypatch.setattr("trainer.loop.badness", lambda *_: next(scores))
     train_smoke("run", bank, "train.updates=9", "eval.every=1", "eval.patience=4", "checkpoint.every=1")
     assert checkpoints() == ["update_000001", "update_000004", "update_000005"]
@@ -106,7 +106,9 @@ def test_a_changed_experiment_is_refused_unless_allowed(bank, copied, capsys):
     message = refusal(capsys, train.main, smoke("run", bank, *changes))
     assert "loss.diagonal: was True, now False; optimizer.lr: was 0.001, now 0.5" in message
     assert "loss.diagonal" in refusal(capsys, train.main, smoke("run", bank, *changes, "run.allow_changes=[optimizer]"))
-    assert "generator.checkpoint" in refusal(capsys, train.main, smoke("run", bank, "generator.checkpoint=run/export/last"))
+    assert "generator.checkpoint" in refusal(
+        capsys, train.main, smoke("run", bank, "generator.checkpoint=run/export/last")
+    )
     assert state() == "finished"
     assert metrics(train_smoke("run", bank, *changes, "run.allow_changes=true"))[-1]["lr"] > 0.1
 
@@ -134,7 +136,9 @@ def test_the_time_limit_stops(bank):
 
 def test_out_of_memory_names_the_phase_and_the_key(bank, capsys, monkeypatch):
     monkeypatch.setattr(Student, "backward", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
-    assert "Out of memory in the replay phase. Lower batch.micro_replay" in refusal(capsys, train.main, smoke("run", bank))
+    assert "Out of memory in the replay phase. Lower batch.micro_replay" in refusal(
+        capsys, train.main, smoke("run", bank)
+    )
     assert state() == "failed"
 
 

@@ -45,6 +45,8 @@ def lines(rows):
         {"video.txt": "sub/a.mp4\nb.mp4", "caption.txt": "café, at night\nNA\n"},
         {"videos2caption.json": json.dumps(records("path", "cap", lambda text: [text, "second"]))},
         {"train.csv": 'idx,mp4,prompt\n0,sub/a.mp4,"café, at night"\n1,b.mp4,NA\n'},
+        {"list.jsonl": json.dumps(records("video", "text"), indent=1)},
+        {"lines.json": lines(records("video", "text")).replace("}\n", "},\n")},
         {"musubi.jsonl": lines(records("video_path", "caption"))},
         {"sora.csv": CSV.replace("video,caption", " Path , TEXT ")},
     ],
@@ -69,6 +71,7 @@ def test_parquet():
         "video\tcaption\nsub\\a.mp4\tcafé, at night\nb.mp4\tNA\n",
         "My clips,\n\n" + CSV.replace("\nb", "\n,\n\nb") + ",,\n",
         CSV.replace(", at", ",\nat"),
+        CSV.replace("NA", "NA\0\0"),
     ],
 )
 def test_manifests_from_excel_and_notepad(content):
@@ -81,12 +84,23 @@ def test_captions_stay_text():
 
 
 def test_paths_start_beside_the_manifest_in_videos_or_at_the_root():
-    path = folder({"m.csv": "video,text\nA.MP4,x\nb.mp4,y\ncafé.mp4,z\n"}, ["videos/A.MP4", "far/b.mp4", "cafe\u0301.mp4"])
+    path = folder(
+        {"m.csv": "video,text\nA.MP4,x\nb.mp4,y\ncafé.mp4,z\n"}, ["videos/A.MP4", "far/b.mp4", "cafe\u0301.mp4"]
+    )
     assert [caption for _, caption in found(path / "m.csv", root=path / "far")] == ["x", "y", "z"]
 
 
 def test_bad_rows_are_rejected_and_the_rest_goes_on():
-    rows = ["video,text", "b.mp4,fine", "b.mp4,", "https://example.com/a.mp4,x", "c.mp4,x", "b.mp4,a, b", ",x", "b.mp4," + "x" * 20_001]
+    rows = [
+        "video,text",
+        "b.mp4,fine",
+        "b.mp4,",
+        "https://example.com/a.mp4,x",
+        "c.mp4,x",
+        "b.mp4,a, b",
+        ",x",
+        "b.mp4," + "x" * 20_001,
+    ]
     listing = list_sources(folder({"m.csv": "\n".join(rows)}), Columns())
     assert len(listing.sources) == 1
     reasons = ["no caption", "URL", "missing", "malformed row", "malformed row", "caption too long"]
@@ -99,7 +113,7 @@ def test_bad_rows_are_rejected_and_the_rest_goes_on():
         ({"m.csv": "video,text,caption\n"}, "'text' and 'caption' could each be the caption column"),
         ({"m.csv": "clip,text\nb.mp4,x\n"}, "Its columns are: clip, text"),
         ({"m.csv": 'video,text\nb.mp4,"open\nb.mp4,x\n'}, "line 2"),
-        ({"m.csv": os.urandom(50) + bytes(50)}, "not a text file"),
+        ({"m.csv": bytes(range(256))}, "not a text file"),
         ({"m.json": "[{"}, "not valid JSON"),
         ({"videos.txt": "a\nb\n", "prompts.txt": "x\n"}, "2 videos but prompts.txt has 1"),
         ({"metadata.csv": CSV, "metadata.jsonl": "{}"}, "holds both"),
@@ -112,7 +126,10 @@ def test_what_is_ambiguous_is_an_error(files, message):
 
 def test_named_columns_and_a_default_caption():
     path = folder({"m.csv": "clip,text,long\nb.mp4,short,longer\nsub/a.mp4,short,\n"})
-    assert found(path, Columns("Clip", "long"), default_caption="a video") == [("a.mp4", "a video"), ("b.mp4", "longer")]
+    assert found(path, Columns("Clip", "long"), default_caption="a video") == [
+        ("a.mp4", "a video"),
+        ("b.mp4", "longer"),
+    ]
 
 
 def test_an_oversized_manifest_is_refused_unread():

@@ -96,7 +96,9 @@ def test_bt709_and_full_range_tags_are_followed(colour_range, yuv):
         stream.codec_context.colorspace, stream.codec_context.color_range = 1, colour_range
         for _ in range(4):
             planes = np.array(yuv, np.uint8)[:, None, None]
-            output.mux(stream.encode(av.VideoFrame.from_ndarray(planes * np.ones((32, 32), np.uint8), format="yuv444p")))
+            output.mux(
+                stream.encode(av.VideoFrame.from_ndarray(planes * np.ones((32, 32), np.uint8), format="yuv444p"))
+            )
         output.mux(stream.encode())
     assert np.abs(clips("a.mp4")[0].mean((0, 1, 2)) - (200, 30, 60)).max() < 4
 
@@ -114,7 +116,9 @@ def test_hdr_is_rejected_by_name(transfer, name):
     assert rejection("a.mp4").startswith(f"HDR: {name}")
 
 
-@pytest.mark.parametrize(("name", "options"), [("a.mp4", {}), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})])
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.mp4", {}), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})]
+)
 def test_truncated_files_are_rejected_even_when_a_clip_would_fit(name, options):
     noise = list(np.random.RandomState(0).randint(255, size=(40, 32, 32, 3), dtype=np.uint8))
     file = Path(write(name, noise, container={"options": options}))

@@ -29,7 +29,9 @@ def test_a_run_and_its_export_score_as_the_summary_says(finished_run):
     found = scores(f"source={finished_run}/export/best")
     assert found.items() >= summary["best"].items()
     assert found["floor/mmd/pixels"] == summary["floor"]["mmd/pixels"]
-    assert all(f"stderr/{name}" in found for name in ("mmd/pixels", "motion", "patch_distance", "diversity", "coverage"))
+    assert all(
+        f"stderr/{name}" in found for name in ("mmd/pixels", "motion", "patch_distance", "diversity", "coverage")
+    )
 
 
 def test_folders_of_good_copied_frozen_and_mislabelled_videos(finished_run, bank, tmp_path):
@@ -67,7 +69,9 @@ def test_held_out_mmd_equals_the_naive_formula_and_judges_are_scored_apart(bank)
         entry = name.split("/")[1]
         space = job.references.spaces[entry]
         x, y = (
-            oracles.joint(space.points(side.columns(entry, range(len(side)), slice(None)), side.prompts(range(len(side)))))
+            oracles.joint(
+                space.points(side.columns(entry, range(len(side)), slice(None)), side.prompts(range(len(side))))
+            )
             for side in (prepared.train, prepared.held_out)
         )
         target = type(job.references.targets["pixels"])(space.kernel, None, None, 0, monte_carlo_share=1.0)
@@ -93,7 +97,9 @@ def test_each_score_knows_its_better_side():
     assert badness("motion", 1.2, {"motion": 1.1}) < min(badness("motion", v, {"motion": 1.1}) for v in (0.5, 2))
 
 
-@pytest.mark.parametrize(("mmd", "judge", "warns"), [(0.1, 0.5, True), (0.1, 0.21, False), (0.1, 0.1, False), (0.4, 0.5, False)])
+@pytest.mark.parametrize(
+    ("mmd", "judge", "warns"), [(0.1, 0.5, True), (0.1, 0.21, False), (0.1, 0.1, False), (0.4, 0.5, False)]
+)
 def test_gaming_is_a_falling_mmd_with_a_judge_that_clearly_worsens(mmd, judge, warns):
     errors = {"stderr/mmd": 0.01, "stderr/judge": 0.01}
     history = [errors | {"update": 0, "mmd": 0.3, "judge": 0.2}, errors | {"update": 9, "mmd": mmd, "judge": judge}]

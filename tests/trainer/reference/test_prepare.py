@@ -64,7 +64,9 @@ def test_a_messy_folder_ends_with_counts_and_records(clips, capsys):
     rejected = {Path(row["source"]).stem: row["reason"] for row in read_lines("bank/rejected.jsonl")}
     assert rejected.keys() == {"copy", "uncaptioned", "50", "empty"}
     assert rejected["50"] == "too short: 0.25 s found, 0.50 s needed"
-    assert all(Path(row["source"]).with_suffix(".txt").read_text() == row["caption"] for row in read_lines("bank/clips.jsonl"))
+    assert all(
+        Path(row["source"]).with_suffix(".txt").read_text() == row["caption"] for row in read_lines("bank/clips.jsonl")
+    )
     assert Path("bank/contact_sheet.png").stat().st_size > 1000
 
 
@@ -156,7 +158,10 @@ def test_a_mismatch_names_the_field(clips, caplog):
 
 def test_a_damaged_shard_is_named_and_computed_again(clips, caplog):
     first = prepared()
-    wanted, shards = everything(first), [first.train.shelves["pixels"].shards()[0], first.summaries["motion"].shelf.shards()[0]]
+    wanted, shards = (
+        everything(first),
+        [first.train.shelves["pixels"].shards()[0], first.summaries["motion"].shelf.shards()[0]],
+    )
     for shard in shards:
         flip_byte(shard)
     with pytest.raises(UserError, match=shards[0].name):
@@ -183,8 +188,12 @@ def test_the_summary_out_of_core_equals_the_formulas(tmp_path):
     torch.testing.assert_close(oracles.joint(small.landmarks), oracles.joint(large.landmarks))
 
     sigma = 0.7 * float(torch.pdist(rows[:34].flatten(1).double()).median())
-    assert (small.kernel.sigma, space.prompt_scale) == pytest.approx((sigma, sigma / float(torch.pdist(prompts[:34]).median())))
+    assert (small.kernel.sigma, space.prompt_scale) == pytest.approx(
+        (sigma, sigma / float(torch.pdist(prompts[:34]).median()))
+    )
     real, landmarks = oracles.joint(space.points(rows[:34].flatten(1), prompts[:34])), oracles.joint(small.landmarks)
     gram = oracles.kernel(landmarks, landmarks, sigma) + 1e-6 * torch.eye(5)
-    torch.testing.assert_close(small.coefficients, torch.linalg.solve(gram, oracles.kernel(landmarks, real, sigma).mean(1)), atol=1e-6, rtol=0)
+    torch.testing.assert_close(
+        small.coefficients, torch.linalg.solve(gram, oracles.kernel(landmarks, real, sigma).mean(1)), atol=1e-6, rtol=0
+    )
     assert small.reference_mean == pytest.approx(float(oracles.kernel(real, real, sigma).mean()))
