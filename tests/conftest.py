@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.helpers import train_smoke
+from tests.small_models import save_all
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +40,4 @@ def finished_run(tmp_path_factory, bank):
 
 @pytest.fixture(scope="session")
 def small_models(tmp_path_factory):
-    from tests.small_models import save_all
-
     return save_all(tmp_path_factory.mktemp("models"))

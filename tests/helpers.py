@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -70,8 +71,6 @@ def finish(process, ok=True):
 
 def kill(process):
     """SIGKILL for the launcher and its ranks, which torchrun puts in groups of their own."""
-    import psutil
-
     if process.poll() is None:
         for victim in [*psutil.Process(process.pid).children(recursive=True), process]:
             victim.kill()

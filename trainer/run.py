@@ -1,6 +1,7 @@
 """A training run from start to end. Called again, it carries on."""
 
 import logging
+import os
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -56,6 +57,8 @@ def train(config: Config) -> None:
         stack.enter_context(to_file(folder / "logs" / f"rank_{ranks.rank}.log"))
         with failing_together(folder, ranks):
             log.info("Run %s, on %d x %s.", folder.path, ranks.size, ranks.device.type)
+            if os.environ.get("ACCELERATE_MIXED_PRECISION", "no") not in ("no", config.precision.generator):
+                log.warning("The launcher's mixed precision is not used. Set precision.generator instead.")
             _train(config, ranks, folder)
 
 

@@ -4,9 +4,9 @@ defaults:
   - bench_generator
   - override /codec: wan_vae
 
-video: {frames: 81, height: 96, width: 96}
+video: {frames: 81, height: 48, width: 48}
 generator:
-  architecture: {num_attention_heads: 6, ffn_dim: 1536, in_channels: 16, out_channels: 16}
+  architecture: {num_attention_heads: 6, ffn_dim: 1536, in_channels: 16, out_channels: 16, patch_size: [1, 1, 1]}
 codec:
   model: random
   architecture: {base_dim: 3}

@@ -12,6 +12,7 @@ from tests.helpers import (
     assert_same_run,
     exported,
     finish,
+    kill,
     launch,
     metrics,
     read_lines,
@@ -87,8 +88,6 @@ def test_two_machines_on_loopback_give_the_same_run(whole, bank):
 
 
 def test_jobs_that_share_a_cache_survive_a_kill_and_each_other(finished_run, bank):
-    from tests.helpers import kill
-
     arguments = ("-m", "scripts.prepare", "experiment=smoke", "data.cache=shared")
     jobs = [start(*arguments) for _ in range(3)]
     wait_for(lambda: list(Path("shared").glob("features/*")))

@@ -61,7 +61,7 @@ def test_a_local_sweep_runs_what_is_unfinished_and_compare_ranks_it(bank, capsys
     compare.main(["source=my sweep"])
     rows = list(csv.DictReader(Path("my sweep/compare.csv").read_text().splitlines()))
     assert [row["run"] for row in rows] == ["'=copy", trained.name, idle.name]
-    assert list(rows[0])[:4] == ["run", "state", "seed", "optimizer.lr"]
+    assert set(list(rows[0])[:5]) == {"run", "state", "seed", "optimizer.lr", "mmd/pixels"}
     groups = list(csv.DictReader(Path("my sweep/compare_seeds.csv").read_text().splitlines()))
     assert [(group["seeds"], float(group["mmd"])) for group in groups] == [
         ("2", pytest.approx(float(rows[0]["mmd"]))),

@@ -13,7 +13,7 @@ from models.encoders.videomae import VideoMAEv2
 from models.encoders.vjepa2 import VJepa2
 from models.errors import ModelError
 from models.text.transformer import SentenceEncoder, TokenEncoder
-from tests.helpers import CPU, ROOT, smoke_config
+from tests.helpers import CPU, ROOT, metrics, smoke_config, train_smoke
 from tests.small_models import encoder_overrides
 from trainer.build.components import instantiate
 from trainer.performance.synthetic import untrained_config
@@ -86,8 +86,6 @@ def test_vjepa2_protocol(small_models):
 
 @pytest.mark.slow
 def test_real_vjepa2_equals_transformers_and_trains(tmp_path):
-    from tests.helpers import metrics, train_smoke
-
     video, model = torch.rand(3, 4, 270, 300), "facebook/vjepa2-vitl-fpc64-256"
     found = VJepa2(model, [16], frames=4, short_side=292, size=256)(video[None])[0]
     torch.testing.assert_close(found, vjepa_hidden_state(model, 16, video, 292, 256), atol=1e-3, rtol=1e-4)

@@ -16,6 +16,7 @@ from trainer.config.load import Model, composed, key_of, load_config, validated
 from trainer.errors import ReportedError, UserError
 
 USAGE_ERROR = 2
+INTERRUPTED = 130
 
 
 def command(root: str) -> Callable[[Callable[[list[str]], None]], Callable[..., None]]:
@@ -33,6 +34,8 @@ def command(root: str) -> Callable[[Callable[[list[str]], None]], Callable[..., 
                 if not isinstance(error, ReportedError) and os.environ.get("LOCAL_RANK", "0") == "0":
                     print(f"error: {error}", file=sys.stderr, flush=True)
                 raise SystemExit(USAGE_ERROR) from None
+            except KeyboardInterrupt:
+                raise SystemExit(INTERRUPTED) from None
 
         return main
 

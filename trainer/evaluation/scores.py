@@ -84,10 +84,10 @@ class Scorer:
         xx, xy, yy = self._distances(self.neutral, x, y, False)
         gaps, nearest = self._nearest(x)
         same_xx, same_xy = (_same(x.captions, other.captions) for other in (x, y))
-        groups = min(JACKKNIFE_GROUPS, len(x.origins.unique()), len(y.origins))
+        x_groups, y_groups = _jackknife_groups(x.origins, len(y.origins))
 
         def measure(left_out: int) -> dict[str, float]:
-            a, b = x.origins % groups != left_out, y.origins % groups != left_out
+            a, b = x_groups != left_out, y_groups != left_out
             values = {}
             for kind, entries in (("mmd", self.entries), ("judge", self.judges)):
                 for entry in entries:
@@ -111,7 +111,7 @@ class Scorer:
 
         # A measure that these videos cannot support, such as diversity without a repeated caption, is left out.
         values = {name: value for name, value in measure(-1).items() if math.isfinite(value)}
-        errors = measures.jackknife(measure, groups)
+        errors = measures.jackknife(measure, int(x_groups.max()) + 1)
         return Scores(values, {name: errors[name] for name in values if math.isfinite(errors[name])}, nearest)
 
     def _distances(self, entry: str, x: Population, y: Population, with_prompts: bool) -> list[Tensor]:
@@ -136,6 +136,15 @@ class Scorer:
         distances[range(len(x.training_clips)), x.training_clips] = torch.inf
         gaps, nearest = distances.min(1)
         return gaps.sqrt(), nearest.tolist()
+
+
+def _jackknife_groups(origins: Tensor, real_count: int) -> tuple[Tensor, Tensor]:
+    """Of the videos and of the held-out clips. A clip leaves together with the videos made from its caption."""
+    distinct, numbered = origins.unique(return_inverse=True)
+    groups = min(JACKKNIFE_GROUPS, len(distinct), real_count)
+    own, real = numbered % groups, torch.arange(real_count) % groups
+    real[origins[origins >= 0]] = own[origins >= 0]
+    return own, real
 
 
 def _same(left: Sequence[str], right: Sequence[str]) -> Tensor:

@@ -33,8 +33,7 @@ class Estimator:
     def __call__(self, config: Config) -> Footprint:
         batch, per_group = config.batch, exit_groups(config) * self.gpus
         rows = max(1, min(batch.micro, max(batch.gradient, batch.population - batch.gradient) // per_group))
-        traced = config.model_dump_json(exclude={"fsdp": True, "run": True, "memory": {"offload"}})
-        key = f"{traced} {'landmarks' in config.memory.offload}"
+        key = config.model_dump_json(exclude={"fsdp": True, "run": True, "memory": {"offload"}})
         if key not in self._probes:
             self._probes[key] = probe(config, self.gpus, rows)
         return _footprint(config, self._probes[key], self.gpus, rows)
@@ -52,11 +51,12 @@ def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint
     master, shards = master_dtype(config.precision.generator).itemsize, gpus // config.fsdp.replicas
     trainable, feature = master * traced.trainable / shards, master_dtype(config.precision.encoders).itemsize
     width = feature * sum(traced.widths.values()) / gpus
+    landmarks = [feature * traced.landmarks[entry] * size / gpus for entry, size in traced.widths.items()]
     movable = {
         "optimizer": 2 * trainable,
         "ema": trainable,
         "frozen": traced.frozen_bytes["all"],
-        "landmarks": feature * sum(traced.landmarks[entry] * size for entry, size in traced.widths.items()) / gpus,
+        "landmarks": sum(landmarks),
         "kept": selected * traced.kept_bytes / gpus,
     }
     always = master * traced.parameters / shards + (population + 1) * width + _gathered(config, traced, gpus)
@@ -69,6 +69,8 @@ def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint
         visiting = traced.frozen_bytes.get(phase.removesuffix("_backward"), 0) if "frozen" in offload else 0
         held = backward if phase.endswith(("backward", "replay")) else selected * width * (phase == "loss")
         memory[phase] = always + visiting + held + peak
+    if "landmarks" in offload:
+        memory["loss"] += max(landmarks)
     # AdamW works on a group of tensors at a time: a temporary for each, and both moments if they are visiting.
     group = min(trainable, master * GROUP / TENSORS_PER_BLOCK * traced.block_parameters / shards)
     memory["optimizer"] = always + selected * width + trainable + group * (3 if "optimizer" in offload else 1)

@@ -177,5 +177,4 @@ def _trace_loss(result: Probe, config: Config, frozen: FrozenNetworks, gpus: int
             loss(Comparison(generated, real, target), selected, unsharded)
         result.loss_flops += tally.flops
         exchanged = 2 * generated.features.nbytes if gpus > 1 else 0
-        visiting = landmarks.features.nbytes if "landmarks" in config.memory.offload else 0
-        result.peaks["loss"] = max(result.peaks["loss"], tally.peak + exchanged + visiting)
+        result.peaks["loss"] = max(result.peaks["loss"], tally.peak + exchanged)

@@ -18,8 +18,9 @@ from trainer.files import checksum, read_json_lines
 from trainer.tracking.console import progress
 
 TRAIN, HELD_OUT = "train", "heldout"
-MIN_CLIPS = 4  # on each side of the split
-MIN_VIDEOS = 10  # for a split by video
+MIN_CLIPS = 2  # on each side of the split; an unbiased MMD needs a pair
+FEW_HELD_OUT = 4  # held out whatever the share, if that is no more than a third
+MIN_VIDEOS = 5  # for a split by video
 
 
 @dataclass(frozen=True)
@@ -113,11 +114,12 @@ class Scanner:
 def split(clips: Sequence[Clip], data: Data) -> tuple[list[Clip], str]:
     """Mark the held-out clips, and say how they were chosen. Digests are random, so their order is a shuffle."""
     videos = by_video(clips)
-    wanted = max(MIN_CLIPS, round(data.held_out * len(clips)))
+    wanted = max(MIN_CLIPS, min(FEW_HELD_OUT, len(clips) // 3), round(data.held_out * len(clips)))
     held: list[Clip] = []
     if len(videos) >= MIN_VIDEOS or len(videos) == len(clips):
         how = "by source video"
-        for video in videos:
+        # A video that would swamp the held-out set comes last.
+        for video in sorted(videos, key=lambda video: max(len(video), 2 * wanted)):
             held += video if len(held) < wanted else []
     else:
         how = f"by time range, as there are only {len(videos)} videos; held-out scores will flatter the model"

@@ -27,6 +27,8 @@ SHAPES_FOLDER = "shapes"
 
 def uses_bank_alone(config: Config, bank: Bank) -> bool:
     """Without `data.path`, a bank of the user's clips is used as it stands, videos or no videos."""
+    if config.data.path == config.data.cache:
+        raise UserError("data.cache is the folder of the clips. Give the bank a folder of its own.")
     if config.data.path is not None:
         return False
     clips = bank.clips()

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import train
+from tests.clips import shape_folder
 from tests.helpers import assert_identical, assert_same_run, exported, flip_byte, metrics, refusal, smoke, train_smoke
 from trainer import files, stopping
 from trainer.checkpoint import store
@@ -114,8 +115,6 @@ def test_a_changed_experiment_is_refused_unless_allowed(bank, copied, capsys):
 
 
 def test_changed_clips_are_refused(tmp_path, capsys):
-    from tests.clips import shape_folder
-
     train_smoke("run", "bank", f"data.path={shape_folder(tmp_path / 'clips', range(10))}", "train.updates=1")
     Path("clips").rename("moved")
     train_smoke("run", "bank", "data.path=moved", "train.updates=2")

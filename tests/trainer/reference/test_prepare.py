@@ -7,7 +7,7 @@ import torch
 from scripts import prepare
 from tests import oracles
 from tests.clips import shape_folder
-from tests.helpers import CPU, flip_byte, read_lines, refusal, smoke_config
+from tests.helpers import CPU, flip_byte, read_lines, refusal, smoke_config, train_smoke
 from trainer.build.frozen import build_frozen
 from trainer.build.references import prepare_bank
 from trainer.data.video import UnusableError
@@ -88,6 +88,7 @@ def test_the_split_is_by_video_or_else_by_time(tmp_path, capsys, videos):
     [
         ("video.frames=40", "No usable clip. Rejected: 12 too short"),
         ("loss.landmarks=9", "8 training clips are too few for the 9 landmarks"),
+        ("data.cache=clips", "a folder of its own"),
         ("data.held_out=0.9", "too few to split"),
         ("data.memory_limit_gb=0.000001", "Raise data.memory_limit_gb"),
     ],
@@ -197,3 +198,8 @@ def test_the_summary_out_of_core_equals_the_formulas(tmp_path):
         small.coefficients, torch.linalg.solve(gram, oracles.kernel(landmarks, real, sigma).mean(1)), atol=1e-6, rtol=0
     )
     assert small.reference_mean == pytest.approx(float(oracles.kernel(real, real, sigma).mean()))
+
+
+def test_four_clips_are_enough_to_train_and_score(tmp_path):
+    run = train_smoke("run", "bank", f"data.path={shape_folder(tmp_path / 'clips', range(4))}", "train.updates=1")
+    assert read_lines(run / "metrics.jsonl")[0]["eval/mmd/pixels"] is not None
