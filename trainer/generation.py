@@ -31,7 +31,7 @@ from trainer.data.mp4 import write_mp4
 from trainer.data.text_files import read_prompts
 from trainer.data.video import Frames, UnusableError, read_opening, to_frames, to_pixels
 from trainer.errors import UserError
-from trainer.files import read_json, short_hash, slug, write_json, write_json_lines
+from trainer.files import read_json, read_json_lines, short_hash, slug, write_json, write_json_lines
 from trainer.precision import DTYPES, autocast, master_dtype
 from trainer.reference.bank import caption_key, padded
 from trainer.reference.extract import embed_texts
@@ -161,12 +161,13 @@ def _open_folder(options: Generate, config: Config, weights: Weights, orders: Se
     }
     todo = [order for order in orders if not (out / order.name).exists()]
     record = out / "generation.json"
-    if len(todo) < len(orders) and record.exists() and (changes := differences(read_json(record), settings)):
-        raise UserError(
-            f"{out} holds these videos from other settings ({'; '.join(changes.values())}). Use another out=."
-        )
+    if any(out.glob("*.mp4")) and record.exists() and (changes := differences(read_json(record), settings)):
+        raise UserError(f"{out} holds videos from other settings ({'; '.join(changes.values())}). Use another out=.")
     write_json(record, settings)
-    write_json_lines(out / "metadata.jsonl", ({"file_name": order.name, "text": order.prompt} for order in orders))
+    rows = [{"file_name": order.name, "text": order.prompt} for order in orders]
+    names = {order.name for order in orders}
+    earlier = [row for row in read_json_lines(out / "metadata.jsonl") if row.get("file_name") not in names]
+    write_json_lines(out / "metadata.jsonl", rows + earlier)
     return todo
 
 

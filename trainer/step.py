@@ -23,6 +23,7 @@ from trainer.student import Shards, Student
 log = logging.getLogger(__name__)
 
 Metrics = dict[str, float]
+OUT_OF_REACH = 1e-12  # a mean kernel value this small gives no usable gradient
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,13 @@ class Step:
         assert self.matching is not None
         result = self.matching.forward(update, cache, pause)
         metrics |= {"loss": result.loss} | {f"mmd/{entry}": raw for entry, raw in result.raw.items()} | result.metrics
+        for entry in result.raw:
+            if abs(metrics.get(f"attraction/{entry}", 1)) < OUT_OF_REACH:
+                log.warning(
+                    "Update %d: in %s the videos are beyond the kernel's reach, so nothing draws them to the "
+                    "references. Raise loss.bandwidth, or add wider loss.bandwidth_multiples.",
+                    *(update, entry),
+                )
         if self.diagnostics.every and update % self.diagnostics.every == 0:
             metrics |= gradient_noise(self.matching, result, self.diagnostics.videos, pause)
         metrics["replay_drift"] = self.matching.replay(result, pause).check(self.ranks, self.drift_tolerance)

@@ -4,4 +4,4 @@ defaults:
   - base
 
 continuation: {space: latents}
-train: {updates: 44}
+train: {updates: 35}

@@ -4,4 +4,4 @@ defaults:
   - base
 
 batch: {gradient: 32}
-train: {updates: 33}
+train: {updates: 26}

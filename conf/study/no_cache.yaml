@@ -5,4 +5,4 @@ defaults:
 
 loss: {block: 4}
 batch: {gradient: 32}
-train: {updates: 47}
+train: {updates: 38}

@@ -6,4 +6,4 @@ defaults:
 generator: {checkpoint: random}
 continuation: {space: latents, levels: uniform}
 optimizer: {lr: 2.0e-3}
-train: {updates: 44}
+train: {updates: 35}

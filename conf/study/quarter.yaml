@@ -4,4 +4,4 @@ defaults:
   - base
 
 batch: {gradient: 8}
-train: {updates: 67}
+train: {updates: 54}

@@ -6,8 +6,11 @@ import sys
 import time
 from pathlib import Path
 
+import torch
+
 import train
 from trainer.checkpoint import store
+from trainer.gradcache import GradCache
 from trainer.matching import Matching
 
 fault = sys.argv.pop(1)
@@ -20,6 +23,10 @@ def faulty_collect(self, update, cache, pause):
         armed.append(True)
         if fault == "exception":
             raise RuntimeError("the first cause")
+        if fault == "out_of_memory":
+            self.pipeline.student.module.register_forward_hook(lambda *_: torch.empty(2**60, dtype=torch.uint8))
+        if fault == "nan_and_full_disk":
+            cache.add = lambda ids, rows, kept: GradCache.add(cache, ids, {e: r / 0 for e, r in rows.items()}, kept)
         if fault == "wait":  # for the test's signal, pausing between microbatches as a long update would
             Path("waiting").touch()
     while update == 4 and fault == "wait":
@@ -30,6 +37,9 @@ def faulty_collect(self, update, cache, pause):
 
 def faulty_write(file, tensors):
     write_tensors(file, tensors)
+    if armed and fault == "nan_and_full_disk":
+        armed.clear()
+        Path("/dev/full").write_text("x")
     if armed and fault == "kill_in_save" and "second_moments" in file.name:
         os.kill(os.getpid(), signal.SIGKILL)
 

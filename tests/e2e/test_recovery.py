@@ -7,15 +7,18 @@ from pathlib import Path
 
 import pytest
 
+import train
 from tests.helpers import (
     ROOT,
     assert_same_run,
     exported,
     finish,
+    flip_byte,
     kill,
     launch,
     metrics,
     read_lines,
+    refusal,
     relative_error,
     smoke,
     start,
@@ -25,7 +28,7 @@ from tests.helpers import (
 from trainer.run_folder import RunFolder
 
 FAULTY = ("-m", "tests.e2e.faulty_train")
-SETTINGS = ("ema.start=3", "train.updates=5", "eval.videos=7", "optimizer.eps=1e-4")
+SETTINGS = ("ema.start=3", "train.updates=5", "eval.videos=7", "optimizer.eps=1e-4", "checkpoint.keep=3")
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +38,7 @@ def whole(tmp_path_factory, bank):
     return run
 
 
-def test_a_kill_in_a_save_an_exception_and_sigterm_lose_nothing(whole, bank):
+def test_a_kill_in_a_save_an_exception_and_sigterm_lose_nothing(whole, bank, capsys):
     arguments, folder = smoke("run", bank, *SETTINGS), RunFolder(Path("run"))
     launch(*FAULTY, "kill_in_save", *arguments, ranks=2, ok=False)
     assert [path.name for path in Path("run/checkpoints").glob("update_*")] == ["update_000002"]
@@ -48,6 +51,7 @@ def test_a_kill_in_a_save_an_exception_and_sigterm_lose_nothing(whole, bank):
 
     process = start(*FAULTY, "wait", *arguments, ranks=2)
     wait_for(Path("waiting").exists, process)
+    assert "Another process" in refusal(capsys, train.main, arguments)
     process.terminate()
     assert "Stopped by SIGTERM, with update 3 saved" in finish(process, ok=None)
     assert folder.state() == "stopped"
@@ -62,6 +66,26 @@ def test_a_kill_in_a_save_an_exception_and_sigterm_lose_nothing(whole, bank):
     for kind in ("last", "ema", "best"):
         assert relative_error(exported("fewer_ranks", kind), exported(whole, kind)) < 1e-5
     assert metrics("fewer_ranks")[-1] == pytest.approx(metrics(whole)[-1], rel=1e-3, abs=1e-5)
+
+
+def test_damage_memory_a_changed_objective_a_nan_a_full_disk_and_the_clock(whole, bank):
+    arguments, folder = smoke("run", bank, *SETTINGS), RunFolder(shutil.copytree(whole, Path("run")))
+    for update in (4, 5):
+        flip_byte(f"run/checkpoints/update_00000{update}/weights-00001.safetensors")
+    output = launch(*FAULTY, "out_of_memory", *arguments, ranks=2, ok=False)
+    assert output.count("Falling back to update_000002") == 2
+    assert output.count("Out of memory in the rollout phase. Lower batch.micro") == 1
+
+    assert launch(ROOT / "train.py", *arguments, "seed=1", ranks=2, ok=False).count("seed: was 0, now 1") == 1
+    launch(ROOT / "train.py", *arguments, "run.time_limit_minutes=0.01", ranks=2)
+    assert (folder.state(), folder.status()["reason"]) == ("stopped", "the time limit")
+
+    output = launch(*FAULTY, "nan_and_full_disk", *arguments, ranks=2)
+    assert "Update 4 is skipped: the pixels features on rank 1 are not finite" in output
+    assert "The checkpoint of update 4 could not be written" in output
+    assert [row["skipped"] for row in metrics("run")] == [0, 0, 0, 1, 0]
+    saved = json.loads(Path("run/checkpoints/update_000005/manifest.json").read_text())["state"]
+    assert (saved["optimizer_steps"], saved["ema_count"]) == (4, 2)
 
 
 def test_no_rank_saves_more_than_its_share(whole):

@@ -72,9 +72,12 @@ def test_other_recipes_run(small_models, sizes, overrides, names):
     if overrides[0] in ("experiment=virdm", "experiment=direct"):
         arguments += [f"codec.training_decoder.model={small_models}", "codec.training_decoder.width=2"]
         arguments += [f"prompt_encoder.model={small_models}/siglip2"]
+    if overrides[0] == "experiment=virdm":
+        arguments += ["encoder.vjepa2.tokens=null"]
     if overrides[0] == "experiment=direct":
         arguments += ["encoder.videomae_v2.layers=[2,3]", "continuation.space=videomae_v2.3"]
-    train.main([*arguments, "batch={population:2,gradient:2,exit_groups:1}"])
+    # An untrained VAE gives all clips nearly the same latents, and so a very narrow kernel.
+    train.main([*arguments, "loss.bandwidth=100", "batch={population:2,gradient:2,exit_groups:1}"])
     (row,) = metrics("run")
     assert row["grad_norm"] > 0
     assert [key[4:].split(".")[0] for key in row if key.startswith("mmd/")] == names

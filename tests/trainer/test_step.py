@@ -191,3 +191,10 @@ def test_gradient_sets_count_tied_weights_once_filter_and_clip():
     everything = GradientSet.take(parameters, Ranks(CPU)).to("cpu")
     assert everything.clip(1.0) == 5
     assert everything.clip(2.0) == pytest.approx(1)
+
+
+def test_a_kernel_that_cannot_reach_the_videos_is_reported(bank, caplog):
+    raw_gradient(smoke_step(bank))
+    assert "kernel's reach" not in caplog.text
+    raw_gradient(smoke_step(bank, "loss.bandwidth=0.01"))
+    assert "in pixels the videos are beyond the kernel's reach" in caplog.text

@@ -21,6 +21,7 @@ VIDEO_LISTS = ("videos.txt", "video.txt")
 CAPTION_LISTS = ("prompts.txt", "prompt.txt", "captions.txt", "caption.txt")
 MANIFESTS = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "videos2caption.json", *VIDEO_LISTS)
 BANK_MARKER = "bank.json"
+RUN_MARKERS = {"status.json", "config.yaml"}
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 
 
@@ -77,11 +78,11 @@ def _is_video(file: Path) -> bool:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Files in a stable order, without hidden ones, banks kept inside the data, or link loops."""
+    """Files in a stable order, without hidden ones, banks and runs kept inside the data, or link loops."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
-        skip = real in seen or BANK_MARKER in names
+        skip = real in seen or BANK_MARKER in names or set(names) >= RUN_MARKERS
         seen.add(real)
         folders[:] = [] if skip else sorted(name for name in folders if not name.startswith("."))
         yield from (Path(parent, name) for name in sorted(names) if not skip and not name.startswith("."))
