@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from losses.balance import balance_factor
 from trainer.checkpoint.ema import Ema
@@ -47,6 +47,7 @@ class Step:
     drift_tolerance: float
     diagnostics: Diagnostics
     first_continuation_loss: float | None = None
+    _out_of_reach: set[str] = field(default_factory=set)  # entries that were warned about
 
     def __call__(self, update: int, pause: Pause) -> Metrics:
         """Do `update`, counted from 1. If it is skipped or interrupted, no state changes."""
@@ -90,7 +91,8 @@ class Step:
         result = self.matching.forward(update, cache, pause)
         metrics |= {"loss": result.loss} | {f"mmd/{entry}": raw for entry, raw in result.raw.items()} | result.metrics
         for entry in result.raw:
-            if abs(metrics.get(f"attraction/{entry}", 1)) < OUT_OF_REACH:
+            if entry not in self._out_of_reach and abs(metrics.get(f"attraction/{entry}", 1)) < OUT_OF_REACH:
+                self._out_of_reach.add(entry)
                 log.warning(
                     "Update %d: in %s the videos are beyond the kernel's reach, so nothing draws them to the "
                     "references. Raise loss.bandwidth, or add wider loss.bandwidth_multiples.",
