@@ -21,7 +21,9 @@ FP32 = "precision={generator:fp32,codec:fp32,encoders:fp32}"
 @pytest.fixture(scope="module")
 def sizes(small_models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipes")
-    save_file(TinyDecoder("random", width=2).state_dict(), small_models / "taew2_1.safetensors")
+    tiny = TinyDecoder("random", width=8).state_dict()
+    tiny["decoder.22.bias"].fill_(0.5)  # away from the clamp, which would cut the gradient
+    save_file(tiny, small_models / "taew2_1.safetensors")
     return [
         *(f"wan={small_models}/wan", f"generator.checkpoint={small_models}/wan", "run.dir=run", "run.threads=1"),
         *(f"data.path={shape_folder(folder / 'clips', range(10), frames=21)}", f"data.cache={folder}/bank"),
@@ -70,7 +72,7 @@ def test_wan_1_3b_on_two_ranks_from_clips_to_videos(small_models, sizes):
 def test_other_recipes_run(small_models, sizes, overrides, names):
     arguments = [*overrides, *sizes, *encoders(small_models, *names), FP32, "train.updates=1"]
     if overrides[0] in ("experiment=virdm", "experiment=direct"):
-        arguments += [f"codec.training_decoder.model={small_models}", "codec.training_decoder.width=2"]
+        arguments += [f"codec.training_decoder.model={small_models}", "codec.training_decoder.width=8"]
         arguments += [f"prompt_encoder.model={small_models}/siglip2"]
     if overrides[0] == "experiment=virdm":
         arguments += ["encoder.vjepa2.tokens=null"]

@@ -132,7 +132,7 @@ def test_a_clip_that_fails_late_is_rejected_too(clips, monkeypatch):
         return read_cuts(path, *rest)
 
     monkeypatch.setattr(extract, "read_cuts", read)
-    assert len(prepared().train) == 7
+    assert len(prepared().bank.clips()) == 11
     assert [row["reason"] for row in read_lines("bank/rejected.jsonl")] == ["corrupt"]
 
 
