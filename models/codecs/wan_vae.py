@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from models.codecs.streaming import State, StreamingDecoder
+from models.codecs.wan_layers import streamline
 from models.errors import ModelError
 from models.hub import Pretrained, read_config, seeded
 from models.protocols import Fingerprint
@@ -28,6 +29,7 @@ class WanVAE(StreamingDecoder):
         self.channels = config.z_dim
         self.vae.clear_cache()
         self.slots = len(self.vae._feat_map)
+        streamline(self.vae.decoder)
         self.register_buffer("mean", torch.tensor(config.latents_mean).view(1, -1, 1, 1, 1))
         self.register_buffer("deviation", torch.tensor(config.latents_std).view(1, -1, 1, 1, 1))
 

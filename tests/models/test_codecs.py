@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from diffusers import AutoencoderKLWan
 from safetensors.torch import load_file, save_file
 
 from models.codecs.tiny import TinyDecoder
@@ -23,11 +24,17 @@ def autograd(decode, latents, cotangent):
     return torch.autograd.grad(decode(latents), latents, cotangent)[0]
 
 
-def test_wan_vae_and_its_exact_gradient_equal_diffusers(small_models):
-    codec, latents = WanVAE(str(small_models / "wan"), "exact").double(), torch.randn(2, 16, 5, 2, 2).double()
+def test_wan_vae_and_its_exact_gradient_equal_diffusers(tmp_path):
+    oracle = AutoencoderKLWan(base_dim=3, num_res_blocks=1).requires_grad_(False)
+    for name, weight in oracle.named_parameters():
+        if name.endswith("gamma"):
+            weight.uniform_(0.5, 1.5)
+    oracle.save_pretrained(tmp_path / "vae")
+    oracle.double()
+    codec, latents = WanVAE(str(tmp_path), "exact").double(), torch.randn(2, 16, 5, 2, 2).double()
 
     def decode(z):
-        return (codec.vae.decode(z * codec.deviation + codec.mean).sample + 1) / 2
+        return (oracle.decode(z * codec.deviation + codec.mean).sample + 1) / 2
 
     pixels = codec.decode(latents)
     assert pixels.shape == (2, 3, 17, 16, 16)
@@ -36,7 +43,7 @@ def test_wan_vae_and_its_exact_gradient_equal_diffusers(small_models):
     torch.testing.assert_close(
         codec.pull_back(latents, cotangent), autograd(decode, latents, cotangent), atol=1e-5, rtol=1e-5
     )
-    wanted = (codec.vae.encode(2 * pixels - 1).latent_dist.mean - codec.mean) / codec.deviation
+    wanted = (oracle.encode(2 * pixels - 1).latent_dist.mean - codec.mean) / codec.deviation
     torch.testing.assert_close(codec.encode(pixels), wanted)
 
 
