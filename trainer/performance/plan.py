@@ -19,6 +19,7 @@ TYPICAL_TOKENS = 128
 
 def plan(options: Plan, overrides: Sequence[str]) -> None:
     config, estimate = untrained_config(overrides, options.gpus), Estimator(options.gpus)
+    print("Tracing an update on fake tensors. At full size this takes a few minutes.", flush=True)
     footprint, budget = estimate(config), USABLE * options.gpu_memory_gb * 1e9
     result: dict[str, Any] = {
         "pflop": sum(footprint.flops.values()) / 1e15,
