@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# cluster.sh FOLDER COMMAND...: run COMMAND beside a one-node Slurm. Start it as root in `unshare --net`.
+# cluster.sh FOLDER COMMAND...: run COMMAND beside a one-node Slurm. Start it as root, in namespaces of its own.
 set -euo pipefail
 folder=$1
 shift

@@ -11,21 +11,24 @@ from tests.e2e.test_sweep import AWKWARD, AWKWARD_OVERRIDE
 from tests.helpers import ENVIRONMENT, assert_same_run, read_lines, train_smoke
 from trainer.run_folder import RunFolder
 
+# Slurm's daemons run as root: they get their own network, see no other process, and die with the test.
+ISOLATED = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
+
 
 def can_start_slurm():
     programs = all(map(shutil.which, ("slurmctld", "slurmd", "munged", "ip", "unshare")))
-    return programs and os.geteuid() == 0 and subprocess.run(["unshare", "--net", "true"]).returncode == 0
+    return programs and os.geteuid() == 0 and subprocess.run([*ISOLATED, "true"]).returncode == 0
 
 
 @pytest.mark.skipif(
     not os.environ.get("REELMATCH_REQUIRE_SLURM") and not can_start_slurm(),
-    reason="needs root, network namespaces, and the slurm-wlm, munge and iproute2 packages",
+    reason="needs root, namespaces, and the slurm-wlm, munge and iproute2 packages",
 )
 def test_a_preempted_trial_is_requeued_and_ends_as_if_uninterrupted():
     settings = ["train.updates=40", "eval.every=20", "checkpoint.every=20", AWKWARD_OVERRIDE]
     arguments = ["experiment=smoke", "data.cache=bank", "wandb.mode=disabled", "seed=0,1", "sweep.dir=sweep", *settings]
     with tempfile.TemporaryDirectory() as state:  # short enough for a socket's path
-        cluster = ["unshare", "--net", "bash", str(Path(__file__).with_name("cluster.sh")), state]
+        cluster = [*ISOLATED, "bash", str(Path(__file__).with_name("cluster.sh")), state]
         command = [
             *cluster,
             sys.executable,
