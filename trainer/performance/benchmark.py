@@ -64,12 +64,7 @@ def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Resu
 
     rounds = [{name: _timed(run, 2 + n, ranks) for name, run in contestants.items()} for n in range(options.repeats)]
     for name in contestants:
-        medians = {key: statistics.median(one[name][key] for one in rounds) for key in rounds[0][name]}
-        total = medians["seconds"]
-        result[name] = medians | {
-            "outside_networks": 1 - sum(medians.get(f"time/{phase}", 0) for phase in NETWORKS) / total,
-            "decoder_share": (medians.get("time/decode", 0) + medians.get("time/decode_backward", 0)) / total,
-        }
+        result[name] = {key: statistics.median(one[name][key] for one in rounds) for key in rounds[0][name]}
     for key, name in (("speedup", "ours"), ("fast_speedup", "fast")):
         if name in result and options.baseline:
             result[key] = result["baseline"]["seconds"] / result[name]["seconds"]
@@ -85,7 +80,13 @@ def _timed(run: Callable[[int], dict[str, float]], update: int, ranks: Ranks) ->
     elapsed = seconds(lambda: metrics.update(run(update)), ranks.device)
     if metrics.get("skipped"):
         raise UserError("An update was not finite, so its time means nothing. Lower optimizer.lr.")
-    return {"seconds": elapsed} | {key: value for key, value in metrics.items() if key.startswith(("time/", "memory/"))}
+
+    def share(*phases: str) -> float:
+        return sum(metrics.get(f"time/{phase}", 0) for phase in phases) / elapsed
+
+    by_phase = {key: value for key, value in metrics.items() if key.startswith(("time/", "memory/"))}
+    shares = {"outside_networks": 1 - share(*NETWORKS), "decoder_share": share("decode", "decode_backward")}
+    return {"seconds": elapsed} | by_phase | shares
 
 
 def _released_update(step: Step, config: Config, update: int) -> dict[str, float]:
