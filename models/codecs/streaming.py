@@ -20,6 +20,7 @@ class StreamingDecoder(nn.Module):
     channels: int
     time_stride: int
     space_stride: int
+    small_state = False  # if so, the exact gradient holds every frame's state and recomputes less
 
     def __init__(self, gradient: str) -> None:
         super().__init__()
@@ -74,7 +75,8 @@ class StreamingDecoder(nn.Module):
         """Visit frames last to first. Halving holds log2(frames) states where a list would hold them all."""
         if len(frames) == 1:
             return differentiate(frames[0], state, later)[1]
-        early, late, ahead = frames[: len(frames) // 2], frames[len(frames) // 2 :], state
+        split = 1 if self.small_state else len(frames) // 2
+        early, late, ahead = frames[:split], frames[split:], state
         for index in early:
             ahead = self.step(latents[:, :, index : index + 1], ahead)[1]
         later = self._reverse(latents, late, ahead, later, differentiate)

@@ -12,6 +12,7 @@ from models.hub import RANDOM, digest_files, locate, seeded
 from models.protocols import Fingerprint
 
 FILE_NAME = "taew2_1.safetensors"
+PREFIX = "decoder."
 
 
 def _convolution(inputs: int, outputs: int, bias: bool = True) -> nn.Conv2d:
@@ -45,36 +46,73 @@ class _Grow(nn.Module):
         return self.conv(frames).reshape(-1, *frames.shape[1:])
 
 
+class _Enlarge(nn.Module):
+    """Upsampling, `_Grow` and a convolution as one transposed convolution, at 40% of their arithmetic."""
+
+    def __init__(self, grow: Tensor, kernel: Tensor) -> None:
+        super().__init__()
+        self.outputs, inputs = kernel.shape[:2]
+        mixed = torch.einsum("omhw,fmi->ifohw", kernel, grow.view(-1, inputs, inputs)).flatten(1, 2).flip(2, 3)
+        # Upsampling copies a pixel to a 2 x 2 block, so it meets the kernel at four offsets.
+        shifted = [F.pad(mixed, (x, 1 - x, y, 1 - y)) for x in (0, 1) for y in (0, 1)]
+        self.weight = nn.Parameter(torch.stack(shifted).sum(0))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return (
+            F.conv_transpose2d(frames, self.weight, stride=2, padding=1).unflatten(1, (-1, self.outputs)).flatten(0, 1)
+        )
+
+
+def published_layers(width: int) -> nn.Sequential:
+    """Random layers, numbered as the file's `decoder.` weights are."""
+    widths = (4 * width, 2 * width, width, width)
+    with seeded(0):
+        layers = [_SoftClamp(), _convolution(TinyDecoder.channels, widths[0]), nn.ReLU()]
+        for inputs, outputs, factor in zip(widths, widths[1:], (1, 2, 2), strict=False):
+            layers += [_Memory(inputs) for _ in range(3)]
+            layers += [nn.Upsample(scale_factor=2), _Grow(inputs, factor), _convolution(inputs, outputs, False)]
+        return nn.Sequential(*layers, nn.ReLU(), _convolution(width, 3))
+
+
+def _load(layers: nn.Sequential, model: str) -> str:
+    file = locate(model, files=[FILE_NAME])
+    file = file / FILE_NAME if file.is_dir() else file
+    try:
+        weights = {name.removeprefix(PREFIX): w for name, w in load_file(file).items() if name.startswith(PREFIX)}
+        for name, module in layers.named_children():
+            if isinstance(module, _Grow):  # some files hold more frames than this decoder makes
+                weights[f"{name}.conv.weight"] = weights[f"{name}.conv.weight"][-module.conv.out_channels :]
+        layers.load_state_dict(weights)
+    except (OSError, KeyError, RuntimeError, SafetensorError) as error:
+        reason = str(error).splitlines()[0]
+        raise ModelError(f"{file} is not the {FILE_NAME} of madebyollin/taehv ({reason}).") from error
+    return digest_files([file])
+
+
+@torch.no_grad()
+def _folded(layers: nn.Sequential) -> nn.Sequential:
+    folded, remaining = nn.Sequential(), iter(layers)
+    for layer in remaining:
+        if isinstance(layer, nn.Upsample):
+            grow, kernel = next(remaining).get_parameter("conv.weight"), next(remaining).get_parameter("weight")
+            folded.append(_Enlarge(grow, kernel))
+        else:
+            folded.append(layer)
+    return folded
+
+
 class TinyDecoder(StreamingDecoder):
     channels = 16
     time_stride = 4
     space_stride = 8
+    small_state = True
 
     def __init__(self, model: str, gradient: str = "exact", width: int = 64) -> None:
         super().__init__(gradient)
-        widths = (4 * width, 2 * width, width, width)
-        with seeded(0):
-            layers = [_SoftClamp(), _convolution(self.channels, widths[0]), nn.ReLU()]
-            for inputs, outputs, factor in zip(widths, widths[1:], (1, 2, 2), strict=False):
-                layers += [_Memory(inputs) for _ in range(3)]
-                layers += [nn.Upsample(scale_factor=2), _Grow(inputs, factor), _convolution(inputs, outputs, False)]
-            self.decoder = nn.Sequential(*layers, nn.ReLU(), _convolution(width, 3))
-        self.weights = RANDOM if model == RANDOM else self._load(model)
+        layers = published_layers(width)
+        self.weights = RANDOM if model == RANDOM else _load(layers, model)
+        self.decoder = _folded(layers)
         self.eval().requires_grad_(False)
-
-    def _load(self, model: str) -> str:
-        file = locate(model, files=[FILE_NAME])
-        file = file / FILE_NAME if file.is_dir() else file
-        try:
-            weights = {name: w for name, w in load_file(file).items() if name.startswith("decoder.")}
-            for name, module in self.named_modules():
-                if isinstance(module, _Grow):  # some files hold more frames than this decoder makes
-                    weights[f"{name}.conv.weight"] = weights[f"{name}.conv.weight"][-module.conv.out_channels :]
-            self.load_state_dict(weights)
-        except (OSError, KeyError, RuntimeError, SafetensorError) as error:
-            reason = str(error).splitlines()[0]
-            raise ModelError(f"{file} is not the {FILE_NAME} of madebyollin/taehv ({reason}).") from error
-        return digest_files([file])
 
     def fingerprint(self) -> Fingerprint:
         return {"kind": "tiny_decoder", "weights": self.weights}

@@ -8,7 +8,7 @@ from diffusers import WanPipeline, WanTransformer3DModel
 from safetensors.torch import save_file
 
 import train
-from models.codecs.tiny import TinyDecoder
+from models.codecs.tiny import published_layers
 from models.weights.read import open_weights
 from scripts import export, generate
 from tests.clips import read_all, shape_folder
@@ -21,7 +21,7 @@ FP32 = "precision={generator:fp32,codec:fp32,encoders:fp32}"
 @pytest.fixture(scope="module")
 def sizes(small_models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipes")
-    tiny = TinyDecoder("random", width=8).state_dict()
+    tiny = published_layers(width=8).state_dict(prefix="decoder.")
     tiny["decoder.22.bias"].fill_(0.5)  # away from the clamp, which would cut the gradient
     save_file(tiny, small_models / "taew2_1.safetensors")
     return [

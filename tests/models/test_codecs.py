@@ -7,7 +7,7 @@ import torch
 from diffusers import AutoencoderKLWan
 from safetensors.torch import load_file, save_file
 
-from models.codecs.tiny import TinyDecoder
+from models.codecs.tiny import TinyDecoder, published_layers
 from models.codecs.wan_vae import WanVAE
 from models.codecs.yuv import YUVCodec
 from models.errors import ModelError
@@ -81,6 +81,13 @@ def test_tiny_decoder_matches_taehv(fixtures, tmp_path):
     data = load_file(fixtures / "tiny_decoder/decode.safetensors")
     found = TinyDecoder(str(tmp_path)).decode(data["latent"].transpose(1, 2))
     torch.testing.assert_close(found.transpose(1, 2), data["video"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("published", "folded"), [(6, 6), (12, 10), (18, 14)])
+def test_each_folded_upsampling_equals_the_three_published_layers(published, folded):
+    layers, layer = published_layers(4)[published : published + 3], TinyDecoder("random", width=4).decoder[folded]
+    frames = torch.randn(2, len(layer.weight), 3, 5)
+    torch.testing.assert_close(layer(frames), layers(frames))
 
 
 @pytest.mark.parametrize("make", [lambda: TinyDecoder("random", width=4), YUVCodec])
