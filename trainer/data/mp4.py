@@ -16,8 +16,10 @@ def write_mp4(path: Path, parts: Iterable[Frames], fps: float, quality: int = 16
 
     with atomic(path) as partial, av.open(f"file:{partial}", "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001))
-        stream.pix_fmt, stream.options = "yuv420p", {"crf": str(quality), "preset": "veryfast"}
-        stream.codec_context.thread_count = 1  # the same bytes on any machine
+        stream.pix_fmt = "yuv420p"
+        # The same bytes every time: x264's output varies with its threads, and from run to run with AVX-512.
+        stream.options = {"crf": str(quality), "preset": "veryfast", "x264-params": "cpu-independent=1"}
+        stream.codec_context.thread_count = 1
         stream.codec_context.colorspace = 6  # BT.601, which the conversion uses; untagged HD plays as BT.709
         for index, picture in enumerate(picture for part in parts for picture in part):
             rows, columns, _ = picture.shape
