@@ -12,7 +12,6 @@ from tests.helpers import CPU
 from trainer.config.schema import Video
 from trainer.data import shapes
 from trainer.data.mp4 import write_mp4
-from trainer.data.shapes import render
 from trainer.data.video import UnusableError, find_cuts, read_cuts, to_pixels
 
 VIDEO = Video(frames=4, height=16, width=16, fps=8)
@@ -161,7 +160,7 @@ def test_the_caption_check_passes_real_clips_and_fails_wrong_ones():
 
 def test_the_same_frames_are_written_as_the_same_bytes(tmp_path):
     def written(index):
-        write_mp4(tmp_path / "clip.mp4", [render(index, 8, 32, 32)[0]], 16)
+        write_mp4(tmp_path / "clip.mp4", [shapes.render(index, 8, 32, 32)[0]], 16)
         return (tmp_path / "clip.mp4").read_bytes()
 
     assert [written(index) for index in range(100)] == [written(index) for index in reversed(range(100))][::-1]
