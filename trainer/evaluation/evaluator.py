@@ -10,9 +10,9 @@ from torch import Tensor
 from models.rollout import joined
 from trainer.data.mp4 import write_mp4
 from trainer.data.sampler import batches
-from trainer.data.shapes import CAPTION, matches_caption
 from trainer.data.video import to_frames
 from trainer.evaluation.scores import CHANGES, PATCHES, Population, Scorer, Scores
+from trainer.evaluation.shapes import caption_scores
 from trainer.features import Features
 from trainer.pipeline import Pause, Pipeline
 from trainer.seeding import derive
@@ -102,6 +102,4 @@ class Evaluator:
 
 
 def with_matches(features: Features, pixels: Tensor, captions: list[str]) -> Features:
-    if any(CAPTION.fullmatch(caption) for caption in captions):
-        return features | {MATCHES: matches_caption(pixels, captions)}
-    return features | {MATCHES: torch.full((len(pixels), 2), torch.nan)}
+    return features | {MATCHES: torch.stack(list(caption_scores(pixels, captions).values()), 1)}

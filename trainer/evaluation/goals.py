@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from trainer.errors import UserError
 
 LOWER = ("mmd", "judge", "patch_distance")
-HIGHER = ("precision", "coverage", "prompt_following", "shapes/colour", "shapes/direction")
+HIGHER = ("precision", "coverage", "prompt_following", "shapes/colour", "shapes/shape", "shapes/direction")
 LIKE_REAL = {"motion": 1.0, "chunk_jump": 1.0, "diversity": 1.0, "nearest_reference": 1.0}  # if there is no floor
 
 

@@ -14,7 +14,7 @@ from losses.mmd import unbiased_mmd
 from trainer.corpus import Space
 from trainer.data.sampler import batches
 from trainer.distributed import Ranks
-from trainer.evaluation import measures
+from trainer.evaluation import measures, shapes
 from trainer.reference.bank import BankCorpus
 
 CHANGES, PATCHES = "statistics.changes", "statistics.patches"
@@ -106,7 +106,7 @@ class Scorer:
             values["prompt_following"] = measures.prompt_following(xy[a][:, b], same_xy[a][:, b])
             values["nearest_reference"] = float(gaps[a].mean() / self._held_out_gaps[b].mean())
             if x.matches is not None:
-                values["shapes/colour"], values["shapes/direction"] = x.matches[a].nanmean(0).tolist()
+                values |= zip(shapes.SCORES, x.matches[a].nanmean(0).tolist(), strict=True)
             return values
 
         # A measure that these videos cannot support, such as diversity without a repeated caption, is left out.
