@@ -15,7 +15,7 @@ from trainer.drift import Drift
 from trainer.gradcache import GradCache, NonFiniteError
 from trainer.gradients import GradientSet
 from trainer.matching import Matching
-from trainer.optimizer import AdamW, learning_rate
+from trainer.optimizer import Descent, learning_rate
 from trainer.phases import Phases
 from trainer.pipeline import Kept, Pause
 from trainer.student import Shards, Student
@@ -39,7 +39,7 @@ class Step:
     student: Student
     ranks: Ranks
     phases: Phases
-    optimizer: AdamW
+    optimizer: Descent
     ema: Ema
     matching: Matching | None
     continuation: Continuation | None
@@ -51,16 +51,16 @@ class Step:
 
     def __call__(self, update: int, pause: Pause) -> Metrics:
         """Do `update`, counted from 1. If it is skipped or interrupted, no state changes."""
-        rate = learning_rate(self.optimizer.settings, update)
+        rate = learning_rate(self.optimizer.rates, update)
         metrics: Metrics = {"lr": rate, "skipped": 0}
         cache = self.matching.open(update) if self.matching else None
         try:
             gradient = self.gradient(update, cache, metrics, pause)
             with self.phases("optimizer"):
-                metrics["grad_norm"] = gradient.clip(self.optimizer.settings.clip)
+                metrics["grad_norm"] = gradient.clip(self.optimizer.rates.clip)
                 if not math.isfinite(metrics["grad_norm"]):
                     raise NonFiniteError("the gradient is not finite")
-                self.optimizer.step(self.student.shards(), gradient.tensors, rate)
+                self.optimizer.step(gradient.tensors, rate)
                 self.ema.advance(update)
             if self.first_continuation_loss is None:
                 self.first_continuation_loss = metrics.get("continuation/loss")

@@ -50,6 +50,14 @@ class Student:
     def rows(self, name: str) -> slice:
         return shard_of(self.all_parameters[name].shape[0], self.shard_index, self.shard_count)
 
+    def whole(self, name: str, shard: Tensor) -> Tensor:
+        """Join the ranks' shards of a tensor that is laid out like a parameter."""
+        like = self.all_parameters[name]
+        if not isinstance(like, DTensor):
+            return shard
+        pieces = DTensor.from_local(shard, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
+        return pieces.full_tensor()
+
     def shards(self) -> Shards:
         """The trainable weights, to read or to change in place."""
         self.reshard()

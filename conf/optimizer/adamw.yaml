@@ -1,3 +1,4 @@
+_target_: trainer.optimizer.AdamW
 lr: 2.5e-6
 final_lr: null            # null is a fifth of lr
 schedule: cosine          # cosine, linear or constant

@@ -12,7 +12,7 @@ from trainer.distributed import Ranks
 from trainer.drift import TOLERANCE
 from trainer.features import Perception
 from trainer.matching import Matching
-from trainer.optimizer import AdamW
+from trainer.optimizer import Descent
 from trainer.phases import Phases
 from trainer.pipeline import Pipeline
 from trainer.step import Anchor, Step
@@ -53,7 +53,7 @@ def build_step(config: Config, ranks: Ranks, student: Student, frozen: FrozenNet
         student,
         ranks,
         pipeline.perception.phases,
-        AdamW(student.shards(), config.optimizer, home(config, ranks.device, "optimizer")),
+        Descent(instantiate("optimizer", config.optimizer), config.optimizer, student, home(config, ranks.device, "optimizer")),
         Ema(student, config.ema.decay, config.ema.start, home(config, ranks.device, "ema")),
         matching,
         continuation,

@@ -47,8 +47,7 @@ class RunState:
         step = self.step
         return {
             "weights": step.student.shards(),
-            "first_moments": step.optimizer.first_moments,
-            "second_moments": step.optimizer.second_moments,
+            **step.optimizer.moments,
             **({"ema": step.ema.average} if step.ema.count else {}),
         }
 

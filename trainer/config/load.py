@@ -145,7 +145,7 @@ def stored_config(stored: Mapping[str, Any], overrides: Sequence[str]) -> Config
     known = flattened(tree)
     for key, target in known.items():
         # A downloaded export must not choose what gets imported and called.
-        trusted = str(target).startswith(("models.", "losses.")) or f"{key}={target}" in overrides
+        trusted = str(target).startswith(("models.", "losses.", "trainer.optimizer.")) or f"{key}={target}" in overrides
         if key.endswith("_target_") and not trusted:
             raise UserError(f"The stored config names outside code. If you trust it, add {key}={target}.")
     for override in overrides:

@@ -122,15 +122,14 @@ class Train(Section):
     drift_tolerance: Positive | None
 
 
-class Optimizer(Section):
+class Rates(Component):
+    """An optimizer, and the rate and clipping that the trainer gives it."""
+
     lr: NonNegative
     final_lr: NonNegative | None
     schedule: Literal["cosine", "linear", "constant"]
     warmup: Natural
     horizon: Count
-    betas: tuple[Fraction, Fraction]
-    eps: Positive
-    weight_decay: NonNegative
     clip: Positive | None
 
 
@@ -230,7 +229,7 @@ class Config(Section):
     loss: Loss
     continuation: Continuation
     train: Train
-    optimizer: Optimizer
+    optimizer: Rates
     batch: Batch
     ema: Ema
     eval: Eval

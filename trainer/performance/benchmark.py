@@ -94,7 +94,7 @@ def _released_update(step: Step, config: Config, update: int) -> dict[str, float
     gradient = released_gradient(step.matching, config, update)
     with step.phases("optimizer"):
         gradient.clip(config.optimizer.clip)
-        step.optimizer.step(step.student.shards(), gradient.tensors, config.optimizer.lr)
+        step.optimizer.step(gradient.tensors, config.optimizer.lr)
         step.ema.advance(update)
     return step.phases.report()
 
