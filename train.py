@@ -15,7 +15,7 @@ def main(overrides: list[str]) -> None:
     config = load_config(overrides)
     check_training(config, ranks=int(os.environ.get("WORLD_SIZE", "1")))
 
-    from trainer.run import train  # after the checks, so that a slip does not wait for torch
+    from trainer.training.run import train  # after the checks, so that a slip does not wait for torch
 
     train(config)
 

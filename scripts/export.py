@@ -8,8 +8,8 @@ from trainer.config.commands import Export
 def main(overrides: list[str]) -> None:
     settings, rest = options("export", Export, overrides)
 
-    from trainer.checkpoint.export import export_source
-    from trainer.checkpoint.sources import opened
+    from trainer.export.sources import opened
+    from trainer.export.writers import export_source
 
     with opened(settings, rest) as source:
         export_source(source, settings)

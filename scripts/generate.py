@@ -8,8 +8,8 @@ from trainer.config.commands import Generate
 def main(overrides: list[str]) -> None:
     settings, rest = options("generate", Generate, overrides)
 
-    from trainer.checkpoint.sources import opened
-    from trainer.generation import generate
+    from trainer.export.sources import opened
+    from trainer.inference.generation import generate
 
     with opened(settings, rest) as source:
         generate(settings, source)

@@ -10,7 +10,7 @@ def main(overrides: list[str]) -> None:
     config = load_config(overrides)
     schedule_of(config)
 
-    from trainer.build.job import prepare
+    from trainer.assembly.job import prepare
 
     prepare(config)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trainer.config.cli import command
 from trainer.config.load import load_config
-from trainer.run_folder import RunFolder
+from trainer.storage.run_folder import RunFolder
 
 
 @command("train")

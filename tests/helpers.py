@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import train
 from trainer.checkpoint.store import CheckpointStore
 from trainer.config.load import load_config
-from trainer.distributed import Ranks
+from trainer.runtime.ranks import Ranks
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")

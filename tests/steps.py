@@ -1,11 +1,11 @@
 """The real training step on the smoke experiment's bank."""
 
 from tests.helpers import CPU, smoke_config
-from trainer.build.job import build_job
-from trainer.build.step import build_step
-from trainer.build.student import initial_weights
-from trainer.distributed import Ranks
+from trainer.assembly.job import build_job
+from trainer.assembly.step import build_step
+from trainer.assembly.student import initial_weights
 from trainer.performance.synthetic import no_pause
+from trainer.runtime.ranks import Ranks
 
 # An untrained DINOv2 with two layers in the loss, beside the two pixel encoders.
 SEVERAL_ENCODERS = [

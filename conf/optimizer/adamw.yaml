@@ -1,4 +1,4 @@
-_target_: trainer.optimizer.AdamW
+_target_: trainer.update.optimizers.AdamW
 lr: 2.5e-6
 final_lr: null            # null is a fifth of lr
 schedule: cosine          # cosine, linear or constant

@@ -2,7 +2,7 @@
 defaults:
   - adamw
 
-_target_: trainer.optimizer.Muon
+_target_: trainer.update.optimizers.Muon
 betas: [0.9, 0.95]
 momentum: 0.95
 matrices: ^blocks\.       # a regular expression for the names that are orthogonalised

@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer.data.mp4 import write_mp4
 from trainer.data.video import Frames
-from trainer.files import read_json_lines
+from trainer.storage.files import read_json_lines
 
 FRAMES, SIDE, FPS = 8, 32, 16
 

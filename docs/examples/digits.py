@@ -27,7 +27,9 @@ def moving(row: np.ndarray, random: np.random.RandomState) -> tuple[Frames, str]
     centres = random.uniform(margin, SIDE - margin) + np.linspace(-0.5, 0.5, FRAMES)[:, None] * travel
     digit = Image.fromarray(row[:-1].reshape(28, 28))
     maps = [(SHRINK, 0, 14 - SHRINK * x, 0, SHRINK, 14 - SHRINK * y) for x, y in centres]
-    frames = np.stack([digit.transform((SIDE, SIDE), Image.Transform.AFFINE, m, Image.Resampling.BILINEAR) for m in maps])
+    frames = np.stack(
+        [digit.transform((SIDE, SIDE), Image.Transform.AFFINE, m, Image.Resampling.BILINEAR) for m in maps]
+    )
     return frames[..., None].repeat(3, 3), f"a handwritten {NAMES[row[-1]]} moving {direction}"
 
 
@@ -61,4 +63,6 @@ if __name__ == "__main__":
         reader = classifier(*examples(clips[CLIPS:]))
         for name, videos in {"real clips": clips[:400], **{f: list(read_generated(Path(f))) for f in folders}}.items():
             frames, labels = examples(videos)
-            print(f"{name}: {(reader(frames).argmax(1) == labels).float().mean():.1%} of {len(frames)} frames read right")
+            print(
+                f"{name}: {(reader(frames).argmax(1) == labels).float().mean():.1%} of {len(frames)} frames read right"
+            )

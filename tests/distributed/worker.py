@@ -12,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tests.helpers import FLOAT64
 from tests.steps import raw_gradient, smoke_step
 from trainer.errors import UserError
-from trainer.gradcache import GradCache
+from trainer.objectives.gradcache import GradCache
 from trainer.performance.synthetic import no_pause
-from trainer.sharding import launched
+from trainer.runtime.launch import launched
 
 BASE = [*FLOAT64, "batch={population:24,gradient:16,exit_groups:2}", "loss.prompt_aware=true", "encoder.pixels.size=3"]
 BASE += ["encoder.motion.size=5", "video.frames=4", "generator.architecture.ffn_dim=33"]  # sizes that split unevenly

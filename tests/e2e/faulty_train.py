@@ -10,8 +10,8 @@ import torch
 
 import train
 from trainer.checkpoint import store
-from trainer.gradcache import GradCache
-from trainer.matching import Matching
+from trainer.objectives.gradcache import GradCache
+from trainer.objectives.matching import Matching
 
 fault = sys.argv.pop(1)
 last_rank = int(os.environ.get("RANK", "0")) + 1 == int(os.environ.get("WORLD_SIZE", "1"))

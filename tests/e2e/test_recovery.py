@@ -25,7 +25,7 @@ from tests.helpers import (
     train_smoke,
     wait_for,
 )
-from trainer.run_folder import RunFolder
+from trainer.storage.run_folder import RunFolder
 
 FAULTY = ("-m", "tests.e2e.faulty_train")
 SETTINGS = ("ema.start=3", "train.updates=5", "eval.videos=7", "optimizer.eps=1e-4", "checkpoint.keep=3")

@@ -7,7 +7,7 @@ import yaml
 
 from scripts import compare, sweep
 from tests.helpers import ENVIRONMENT, refusal
-from trainer.run_folder import RunFolder
+from trainer.storage.run_folder import RunFolder
 from trainer.sweep.trials import plan_trials
 
 AWKWARD = '=it\'s "$HOME" `id`; a b'

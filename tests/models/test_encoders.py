@@ -15,7 +15,7 @@ from models.errors import ModelError
 from models.text.transformer import SentenceEncoder, TokenEncoder
 from tests.helpers import CPU, ROOT, metrics, smoke_config, train_smoke
 from tests.small_models import encoder_overrides
-from trainer.build.components import instantiate
+from trainer.assembly.components import instantiate
 from trainer.performance.synthetic import untrained_config
 
 MEAN, DEVIATION = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_DEVIATION))

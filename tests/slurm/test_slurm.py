@@ -9,7 +9,7 @@ import pytest
 
 from tests.e2e.test_sweep import AWKWARD, AWKWARD_OVERRIDE
 from tests.helpers import ENVIRONMENT, assert_same_run, read_lines, train_smoke
-from trainer.run_folder import RunFolder
+from trainer.storage.run_folder import RunFolder
 
 # Slurm's daemons run as root: they get their own network, see no other process, and die with the test.
 ISOLATED = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]

@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from trainer.student import Shards
+from trainer.networks.student import Shards
 
 
 class Source(Protocol):

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from trainer.student import Shards, Student
+from trainer.networks.student import Shards, Student
 
 
 class Ema:

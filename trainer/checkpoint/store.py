@@ -16,10 +16,10 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from trainer.distributed import Ranks
 from trainer.errors import UserError
-from trainer.files import checksum, partial_path, remove, short_hash, sync, to_json, write_json
-from trainer.tensor_files import write_tensors
+from trainer.runtime.ranks import Ranks
+from trainer.storage.files import checksum, partial_path, remove, short_hash, sync, to_json, write_json
+from trainer.storage.tensor_files import write_tensors
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from trainer.config.identity import NEUTRAL, flattened, matches
 from trainer.config.schema import Config
 from trainer.errors import UserError
-from trainer.files import short_hash, slug
+from trainer.storage.files import short_hash, slug
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -145,7 +145,10 @@ def stored_config(stored: Mapping[str, Any], overrides: Sequence[str]) -> Config
     known = flattened(tree)
     for key, target in known.items():
         # A downloaded export must not choose what gets imported and called.
-        trusted = str(target).startswith(("models.", "losses.", "trainer.optimizer.")) or f"{key}={target}" in overrides
+        trusted = (
+            str(target).startswith(("models.", "losses.", "trainer.update.optimizers."))
+            or f"{key}={target}" in overrides
+        )
         if key.endswith("_target_") and not trusted:
             raise UserError(f"The stored config names outside code. If you trust it, add {key}={target}.")
     for override in overrides:

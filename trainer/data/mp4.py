@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from trainer.data.video import Frames
-from trainer.files import atomic
+from trainer.storage.files import atomic
 
 
 def write_mp4(path: Path, parts: Iterable[Frames], fps: float, quality: int = 16) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from trainer.seeding import derive, random_state
+from trainer.runtime.seeding import derive, random_state
 
 Item = TypeVar("Item")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from trainer.errors import UserError
-from trainer.files import size_text
+from trainer.storage.files import size_text
 
 MAX_FILE_BYTES = 4 << 30
 MAX_CAPTION_CHARACTERS = 20_000

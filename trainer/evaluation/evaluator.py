@@ -13,9 +13,9 @@ from trainer.data.sampler import batches
 from trainer.data.video import to_frames
 from trainer.evaluation.scores import CHANGES, PATCHES, Population, Scorer, Scores
 from trainer.evaluation.shapes import caption_scores
-from trainer.features import Features
-from trainer.pipeline import Pause, Pipeline
-from trainer.seeding import derive
+from trainer.networks.features import Features
+from trainer.networks.pipeline import Pause, Pipeline
+from trainer.runtime.seeding import derive
 
 MATCHES = "matches"
 SELECTION, FRESH = "selection", "fresh"  # noise that picks the best state, and noise that reports on it

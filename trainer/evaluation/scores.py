@@ -11,11 +11,11 @@ from torch import Tensor
 
 from losses.kernels import Points, joint_distances
 from losses.mmd import unbiased_mmd
-from trainer.corpus import Space
 from trainer.data.sampler import batches
-from trainer.distributed import Ranks
 from trainer.evaluation import measures, shapes
 from trainer.reference.bank import BankCorpus
+from trainer.reference.corpus import Space
+from trainer.runtime.ranks import Ranks
 
 CHANGES, PATCHES = "statistics.changes", "statistics.patches"
 JACKKNIFE_GROUPS = 8

@@ -20,12 +20,12 @@ from models.kv_cache import KVCache
 from models.rollout import add_noise, denoise
 from trainer.config.schema import Config
 from trainer.data.sampler import Microbatch
-from trainer.distributed import Ranks
-from trainer.drift import Drift
 from trainer.errors import UserError
-from trainer.gradients import GradientSet
-from trainer.matching import Matching
-from trainer.pipeline import Pipeline
+from trainer.networks.drift import Drift
+from trainer.networks.gradients import GradientSet
+from trainer.networks.pipeline import Pipeline
+from trainer.objectives.matching import Matching
+from trainer.runtime.ranks import Ranks
 
 KERNEL_ROWS = 32
 

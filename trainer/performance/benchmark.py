@@ -15,17 +15,17 @@ from losses.protocols import Comparison, Target
 from trainer.config.commands import Benchmark
 from trainer.config.load import key_of
 from trainer.config.schema import Config
-from trainer.distributed import Ranks
 from trainer.errors import UserError
-from trainer.files import to_json, write_json
-from trainer.gradients import GradientSet
+from trainer.networks.gradients import GradientSet
 from trainer.performance.baseline import autograd_cotangents, released_gradient, require_comparable
 from trainer.performance.data_benchmark import benchmark_data
 from trainer.performance.footprint import Estimator
 from trainer.performance.measure import hardware, median_seconds, peak_tensor_bytes, seconds
 from trainer.performance.synthetic import no_pause, random_step, untrained_config
-from trainer.sharding import launched
-from trainer.step import Step
+from trainer.runtime.launch import launched
+from trainer.runtime.ranks import Ranks
+from trainer.storage.files import to_json, write_json
+from trainer.update.step import Step
 
 Result = dict[str, Any]
 NETWORKS = ("rollout", "decode", "encode", "encode_backward", "decode_backward", "replay")

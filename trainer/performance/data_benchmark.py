@@ -47,8 +47,8 @@ def _manifest(folder: Path) -> Callable[[], Any]:
 def _summary(folder: Path) -> Callable[[], Any]:
     import torch
 
-    from trainer.reference.shelf import Shelf
     from trainer.reference.summary import Recipe, Rows, fit_summary
+    from trainer.storage.tensor_store import Shelf
 
     shelf, keys = Shelf(folder / "features", shard_bytes=16 << 20), [str(row) for row in range(1000)]
     for key in keys:
@@ -61,12 +61,12 @@ def _summary(folder: Path) -> Callable[[], Any]:
 def _extraction(folder: Path, count: int) -> Callable[[], Any]:
     import torch
 
-    from trainer.build.frozen import build_frozen
+    from trainer.assembly.frozen import build_frozen
     from trainer.config.load import load_config
     from trainer.reference.bank import Bank
     from trainer.reference.extract import ClipEncoder
-    from trainer.reference.shelf import Shelf
     from trainer.reference.sources import find_clips
+    from trainer.storage.tensor_store import Shelf
 
     sizes = ["video.frames=8", "video.height=64", "video.width=64", "batch.micro=16", f"data.shapes={count}"]
     config, device = load_config(["experiment=smoke", *sizes]), torch.device("cpu")

@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from trainer.build.components import latent_size
+from trainer.assembly.components import latent_size
 from trainer.config.checks import exit_groups
 from trainer.config.schema import Config
-from trainer.optimizer import GROUP
 from trainer.performance.probe import Probe, probe
-from trainer.precision import DTYPES, master_dtype
+from trainer.runtime.precision import DTYPES, master_dtype
+from trainer.update.optimizers import GROUP
 
 TENSORS_PER_BLOCK = 27
 

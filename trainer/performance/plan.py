@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainer.checkpoint.export import disk_needed
 from trainer.config.commands import Plan
 from trainer.config.schema import Config
-from trainer.files import size_text, write_json
+from trainer.export.writers import disk_needed
 from trainer.performance.footprint import Estimator, Footprint
 from trainer.performance.synthetic import untrained_config
+from trainer.storage.files import size_text, write_json
 from trainer.tracking.tables import text_table
 
 USABLE = 0.9  # of a GPU's memory; the CUDA context and fragmentation take the rest

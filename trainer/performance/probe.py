@@ -12,20 +12,20 @@ from losses.kernels import Kernel, Points, unsharded
 from losses.protocols import Comparison, Target
 from models.kv_cache import KVCache
 from models.rollout import joined
-from trainer.build.components import construct, instantiate
-from trainer.build.frozen import FrozenNetworks, build_frozen
-from trainer.build.step import build_pipeline
-from trainer.build.student import choose_trainable
+from trainer.assembly.components import construct, instantiate
+from trainer.assembly.frozen import FrozenNetworks, build_frozen
+from trainer.assembly.step import build_pipeline
+from trainer.assembly.student import choose_trainable
 from trainer.config.schema import Config
-from trainer.continuation import Continuation
-from trainer.corpus import LATENTS
-from trainer.distributed import Ranks
-from trainer.drift import Drift
+from trainer.networks.drift import Drift
+from trainer.networks.pipeline import Kept, Pipeline
+from trainer.networks.student import Student
+from trainer.objectives.continuation import Continuation
 from trainer.performance.synthetic import CLIPS, landmark_count, monte_carlo_share, random_corpus
 from trainer.performance.tracing import TalliedPhases, Tally, make_fake, size_of
-from trainer.pipeline import Kept, Pipeline
-from trainer.precision import DTYPES, master_dtype
-from trainer.student import Student
+from trainer.reference.corpus import LATENTS
+from trainer.runtime.precision import DTYPES, master_dtype
+from trainer.runtime.ranks import Ranks
 
 CPU = torch.device("cpu")
 

@@ -11,18 +11,18 @@ from losses.kernels import Kernel, Points
 from losses.protocols import Target
 from models.hub import RANDOM
 from models.rollout import joined
-from trainer.build.components import check_components, latent_size
-from trainer.build.frozen import FrozenNetworks, build_frozen, home
-from trainer.build.step import build_pipeline, build_step
-from trainer.build.student import build_student, initial_weights
+from trainer.assembly.components import check_components, latent_size
+from trainer.assembly.frozen import FrozenNetworks, build_frozen, home
+from trainer.assembly.step import build_pipeline, build_step
+from trainer.assembly.student import build_student, initial_weights
 from trainer.config.checks import check_training
 from trainer.config.load import load_config
 from trainer.config.schema import Config
-from trainer.corpus import LATENTS, References, Space
-from trainer.distributed import Ranks
+from trainer.networks.student import Student
+from trainer.reference.corpus import LATENTS, References, Space
 from trainer.reference.prepare import DEFAULT_LANDMARKS
-from trainer.step import Step
-from trainer.student import Student
+from trainer.runtime.ranks import Ranks
+from trainer.update.step import Step
 
 CLIPS = 8  # distinct ones; a larger index repeats them
 

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from trainer.phases import Phases
+from trainer.runtime.phases import Phases
 
 aten = torch.ops.aten
 # torch has formulas for the GPU's fused attention; the CPU's does the same work.

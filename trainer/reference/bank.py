@@ -16,9 +16,9 @@ from models.protocols import Fingerprint
 from trainer.config.identity import differences, flattened
 from trainer.data.manifest import BANK_MARKER
 from trainer.errors import UserError
-from trainer.files import read_json, read_json_lines, remove_partials, short_hash, write_json
 from trainer.reference.catalogue import Clip
-from trainer.reference.shelf import Shelf
+from trainer.storage.files import read_json, read_json_lines, remove_partials, short_hash, write_json
+from trainer.storage.tensor_store import Shelf
 
 log = logging.getLogger(__name__)
 

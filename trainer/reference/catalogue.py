@@ -14,7 +14,7 @@ from trainer.data.manifest import Listing, Rejection, Source
 from trainer.data.parallel import in_parallel
 from trainer.data.video import Cut, UnusableError, find_cuts
 from trainer.errors import UserError
-from trainer.files import checksum, read_json_lines
+from trainer.storage.files import checksum, read_json_lines
 from trainer.tracking.console import progress
 
 TRAIN, HELD_OUT = "train", "heldout"

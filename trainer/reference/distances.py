@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from losses.kernels import squared_distances
-from trainer.reference.shelf import Shelf
+from trainer.storage.tensor_store import Shelf
 
 DOUBLE = 8
 

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from models.protocols import Codec, Fingerprint, TextEncoder
 from trainer.config.schema import Config
-from trainer.corpus import LATENTS
 from trainer.data.manifest import Rejection
 from trainer.data.parallel import in_parallel
 from trainer.data.video import Frames, UnusableError, read_cuts, to_pixels
-from trainer.distributed import cores_per_rank
-from trainer.features import FeatureExtractor, Features, on_device
-from trainer.precision import DTYPES, master_dtype
+from trainer.networks.features import FeatureExtractor, Features, on_device
 from trainer.reference.bank import caption_key
 from trainer.reference.catalogue import Clip, by_video
-from trainer.reference.shelf import Shelf
+from trainer.reference.corpus import LATENTS
+from trainer.runtime.precision import DTYPES, master_dtype
+from trainer.runtime.ranks import cores_per_rank
+from trainer.storage.tensor_store import Shelf
 from trainer.tracking.console import progress
 
 DECODE_TASK_BYTES = 512 << 20  # of clips from one file that a worker holds at once

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from models.protocols import Encoder
 from trainer.data.video import Frames, to_frames, to_pixels
-from trainer.files import atomic
+from trainer.storage.files import atomic
 
 TILE_HEIGHT = 96
 GAP = 14

@@ -12,16 +12,16 @@ from trainer.config.schema import Config
 from trainer.data.manifest import Rejection
 from trainer.data.mp4 import write_mp4
 from trainer.data.parallel import in_parallel
-from trainer.distributed import Ranks
 from trainer.errors import UserError
-from trainer.files import remove, require_space, size_text
 from trainer.reference import sources
 from trainer.reference.bank import Bank, BankCorpus, caption_key
 from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, split
 from trainer.reference.extract import ClipEncoder, decode_clips, embed_texts, workers
 from trainer.reference.pictures import write_contact_sheet
-from trainer.reference.shelf import Shelf, is_intact
 from trainer.reference.summary import Recipe, Rows, Summary, fit_summary
+from trainer.runtime.ranks import Ranks
+from trainer.storage.files import remove, require_space, size_text
+from trainer.storage.tensor_store import Shelf, is_intact
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ from trainer.data.mp4 import write_mp4
 from trainer.data.parallel import in_parallel
 from trainer.data.tables import Columns
 from trainer.errors import UserError
-from trainer.files import atomic, write_json_lines
 from trainer.reference.bank import Bank
 from trainer.reference.catalogue import Clip, Scanner, count_reasons
 from trainer.reference.extract import workers
+from trainer.storage.files import atomic, write_json_lines
 from trainer.tracking.console import progress
 
 log = logging.getLogger(__name__)

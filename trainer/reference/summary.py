@@ -13,13 +13,13 @@ from torch import Tensor
 from losses.kernels import Kernel, Points, median_distance, squared_distances
 from losses.nystrom import Clusters, SummaryError, fit_nystrom, strips, summary_error
 from losses.protocols import Target
-from trainer.corpus import Space
 from trainer.data.sampler import batches
-from trainer.distributed import Ranks
 from trainer.errors import UserError
-from trainer.files import atomic, read_json, require_space, size_text, write_json
+from trainer.reference.corpus import Space
 from trainer.reference.distances import DOUBLE, DistanceFile, JointDistances
-from trainer.reference.shelf import Shelf
+from trainer.runtime.ranks import Ranks
+from trainer.storage.files import atomic, read_json, require_space, size_text, write_json
+from trainer.storage.tensor_store import Shelf
 
 BANDWIDTH_SAMPLE = 2048
 FACTS = "summary.json"

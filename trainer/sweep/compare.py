@@ -14,8 +14,8 @@ from trainer.config.commands import Compare
 from trainer.config.identity import flattened, matches
 from trainer.errors import UserError
 from trainer.evaluation.goals import badness
-from trainer.files import atomic, read_json
-from trainer.run_folder import RunFolder
+from trainer.storage.files import atomic, read_json
+from trainer.storage.run_folder import RunFolder
 from trainer.tracking.metrics import MetricsFile
 from trainer.tracking.plots import Curve, plot
 from trainer.tracking.tables import number, text_table

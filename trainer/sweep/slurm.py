@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trainer.config.commands import Slurm, Sweep
 from trainer.errors import UserError
-from trainer.files import read_json_lines, write_json_lines
+from trainer.storage.files import read_json_lines, write_json_lines
 from trainer.sweep.trials import Trial, preparations
 
 SUBMITTED = "submitted.jsonl"

@@ -14,8 +14,8 @@ from trainer.config.identity import NEUTRAL, matches
 from trainer.config.load import key_of, load_config, quoted
 from trainer.config.schema import Config
 from trainer.errors import UserError
-from trainer.files import short_hash, slug
-from trainer.run_folder import RunFolder
+from trainer.storage.files import short_hash, slug
+from trainer.storage.run_folder import RunFolder
 
 MAX_TRIALS = 1000  # Slurm's default limit for an array
 
@@ -86,7 +86,7 @@ def plan_trials(overrides: Sequence[str], folder: Path, ranks: int) -> list[Tria
 
 def check_models(trials: Sequence[Trial]) -> None:
     """The checks that need torch, after the quick ones have passed for every trial."""
-    from trainer.build.components import check_components
+    from trainer.assembly.components import check_components
 
     for trial in trials:
         try:

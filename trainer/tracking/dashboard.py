@@ -5,7 +5,7 @@ from typing import Any
 from trainer.config.commands import Dashboard
 from trainer.config.schema import Config, Encoder
 from trainer.errors import UserError
-from trainer.phases import PHASES
+from trainer.runtime.phases import PHASES
 from trainer.tracking.wandb_run import AXIS, VIDEOS, resolve_mode
 
 

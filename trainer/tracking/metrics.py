@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from trainer.files import read_json_lines, to_json, write_json_lines
+from trainer.storage.files import read_json_lines, to_json, write_json_lines
 
 
 class MetricsFile:

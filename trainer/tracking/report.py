@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from trainer.files import write_text
+from trainer.storage.files import write_text
 from trainer.tracking.plots import Curve, plot
 from trainer.tracking.tables import score_rows
 

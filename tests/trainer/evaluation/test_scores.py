@@ -10,12 +10,12 @@ from scripts import evaluate
 from tests import oracles
 from tests.clips import read_all, shape_folder
 from tests.helpers import CPU, read_lines, smoke_config
-from trainer.build.job import build_job
+from trainer.assembly.job import build_job
 from trainer.data.mp4 import write_mp4
-from trainer.distributed import Ranks
 from trainer.evaluation import measures
 from trainer.evaluation.gaming import gaming_warning
 from trainer.evaluation.goals import badness
+from trainer.runtime.ranks import Ranks
 
 
 def scores(*arguments):

@@ -8,13 +8,13 @@ from scripts import prepare
 from tests import oracles
 from tests.clips import shape_folder
 from tests.helpers import CPU, flip_byte, read_lines, refusal, smoke_config, train_smoke
-from trainer.build.frozen import build_frozen
-from trainer.build.references import prepare_bank
+from trainer.assembly.frozen import build_frozen
+from trainer.assembly.references import prepare_bank
 from trainer.data.video import UnusableError
-from trainer.distributed import Ranks
 from trainer.errors import UserError
 from trainer.reference import extract, shelf, summary
 from trainer.reference.bank import Bank
+from trainer.runtime.ranks import Ranks
 
 OWN = ["experiment=smoke", "data.path=clips", "data.cache=bank"]
 

@@ -1,0 +1,106 @@
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+import train
+from tests.helpers import ROOT, refusal
+from trainer.assembly.components import check_components
+from trainer.config.checks import check_training
+from trainer.config.load import load_config, stored_config
+from trainer.errors import UserError
+
+EXPERIMENTS = [f"experiment={file.stem}" for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))]
+STUDIES = [f"+study={file.stem}" for file in sorted((ROOT / "conf/study").glob("*.yaml"))]
+
+
+@pytest.mark.parametrize("choice", EXPERIMENTS + STUDIES)
+def test_every_shipped_config_is_valid_and_can_be_stored(choice):
+    config = load_config([choice, "generator.checkpoint=random"])
+    check_training(config, ranks=1)
+    check_components(config)
+    assert stored_config(config.plain(), []) == config
+
+
+def test_published_recipe():
+    config = load_config(["experiment=wan_1_3b"])
+    assert (config.batch.population, config.batch.gradient, config.batch.reference_rows) == (256, 128, 128)
+    assert [(e.weight, e.landmarks) for e in config.encoder.values()] == [(10, 256), (1, 1024), (1, 256)]
+    assert (config.optimizer.betas, config.optimizer.clip, config.train.updates) == ((0, 0.999), 10, 150)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("batch.populaton=8", "Did you mean batch.population?"),
+        ("+batch.extra=8", "batch.extra=8: unknown key"),
+        ("experiment=smok", "Available options"),
+        ("batch.micro=two", "batch.micro=two: input should be a valid integer"),
+        ("optimizer.lr=nan", "optimizer.lr=nan"),
+        ("batch.gradient=16", "exceeds batch.population"),
+        ("batch.exit_groups=3", "multiples of 3"),
+        ("loss.monte_carlo_share=2", "loss.monte_carlo_share=2"),
+        ("loss.diagonal=maybe", "loss.diagonal=maybe"),
+        ("+encoder.pixels.sise=3", "Pixels takes size"),
+        ("sampler.levels=[0.5,1]", "must start at 1"),
+        ("video.frames=5", "Use 4 or 6"),
+        ("video.height=20", "multiples of 8"),
+        ("train.parameters=nothing", "matches no parameter"),
+        ("generator.checkpoint=/absent.pt", "/absent.pt does not exist"),
+        ("eval.metric=beauty", "Choose from"),
+        ("data.path=/absent", "/absent does not exist"),
+        ("seed=1,2", "scripts.sweep"),
+        ("--multirun", "scripts.sweep"),
+        ("seed", "key=value"),
+    ],
+)
+def test_a_slip_gets_one_message(capsys, override, message):
+    assert message in refusal(capsys, train.main, ["experiment=smoke", override])
+
+
+def test_a_slip_does_not_wait_for_torch():
+    code = (
+        "import sys, train\ntry: train.main(['batch.gradient=999'])\nexcept SystemExit: print('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT).stdout == "False\n"
+
+
+def test_geometry_is_checked_against_the_ranks():
+    with pytest.raises(UserError, match="4 exit groups, each dealt evenly to 64 ranks"):
+        check_training(load_config(["experiment=wan_1_3b"]), ranks=64)
+    check_training(load_config(["experiment=wan_1_3b", "batch.exit_groups=2"]), ranks=64)
+
+
+def test_the_folder_is_named_by_what_changes_the_result():
+    def folder(*overrides):
+        return load_config(overrides).run.dir
+
+    assert folder().endswith("/runs/demo")
+    assert folder("seed=1", "optimizer.lr=1") == folder("optimizer.lr=1", "batch.micro=2", "train.updates=9", "seed=1")
+    assert len({folder(), folder("seed=1"), folder("optimizer.lr=1e-3"), folder("optimizer.lr=1e+3")}) == 4
+
+
+@pytest.mark.parametrize("name", ["my clips (été), v2", "it's $5", "2024", "[a]=b", "a\\b"])
+def test_paths_stay_text(tmp_path, name):
+    assert load_config([f"data.path={name}"]).data.path == str(tmp_path / name)
+
+
+def test_a_stored_config_is_neither_interpolated_nor_trusted():
+    stored = load_config([]).plain()
+    stored["data"]["default_caption"] = "${oc.env:HOME}"
+    assert stored_config(stored, []).data.default_caption == "${oc.env:HOME}"
+    stored["codec"]["_target_"] = "subprocess.Popen"
+    with pytest.raises(UserError, match="outside code"):
+        stored_config(stored, [])
+    stored["codec"]["_target_"] = "models.hub.Path"
+    with pytest.raises(UserError, match="not a class defined in"):
+        check_components(stored_config(stored, []))
+
+
+def test_own_experiments_and_printing_the_config(tmp_path, capsys):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_text("# @package _global_\ndefaults: [smoke]\nseed: 7\n")
+    with pytest.raises(SystemExit, match="0"):
+        train.main(["--config-dir", str(tmp_path), "experiment=mine", "--cfg", "job"])
+    assert yaml.safe_load(capsys.readouterr().out)["seed"] == 7

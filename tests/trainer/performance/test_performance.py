@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from scripts import benchmark, plan
+from tests.helpers import CPU, FLOAT64, relative_error
+from tests.steps import raw_gradient
+from trainer.performance.benchmark import gradient_error, measured_peak
+from trainer.performance.footprint import Estimator
+from trainer.performance.synthetic import no_pause, random_step, untrained_config
+from trainer.performance.tracing import FORMULAS
+from trainer.runtime.ranks import Ranks
+
+
+def config(*overrides):
+    return untrained_config(
+        ["experiment=smoke", "sampler.levels=[1.0,0.75,0.5,0.25]", "batch.exit_groups=4", *overrides], 1
+    )
+
+
+def test_the_baseline_has_the_same_gradient():
+    settings = config(*FLOAT64, "video.frames=6", "sampler.context_sigma=0.1")
+    assert gradient_error(random_step(settings, Ranks(CPU)), settings) < 1e-8
+
+
+def test_benchmark_and_plan_write_their_json():
+    benchmark.main(["experiment=smoke", "repeats=1", "fast=['batch.micro=4']", "out=b.json"])
+    result = json.loads(Path("b.json").read_text())
+    assert result["speedup"] == result["baseline"]["seconds"] / result["ours"]["seconds"]
+    assert {"time/replay", "memory/replay"} <= result["fast"].keys()
+
+    plan.main(["experiment=smoke", "out=a.json"])
+    roomy = json.loads(Path("a.json").read_text())
+    plan.main(["experiment=smoke", f"gpu_memory_gb={roomy['peak_memory_gb']:.9f}", "out=b.json"])
+    tight = json.loads(Path("b.json").read_text())
+    assert (roomy["fits"], tight["fits"]) == (True, False)
+    assert tight["to_fit"]
+    assert tight["to_fit_peak_memory_gb"] < 0.9 * roomy["peak_memory_gb"]
+
+
+@pytest.mark.parametrize("extra", [[], ["memory.activation_checkpointing=true", "continuation.space=pixels"]])
+def test_planned_flops_equal_those_of_a_real_update(extra):
+    settings = config("video.frames=6", "generator.architecture.num_layers=5", *extra)
+    step = random_step(settings, Ranks(CPU))
+    with FlopCounterMode(display=False) as counter:
+        counter.flop_registry = FORMULAS
+        step(1, no_pause)
+    assert sum(Estimator(1)(settings).flops.values()) == pytest.approx(counter.get_total_flops(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        ["generator.architecture={num_layers:5,attention_head_dim:64,ffn_dim:512}"],
+        ["video={height:96,width:96}", "generator.architecture.num_layers=4", "batch={population:16,gradient:8}"],
+        [
+            "video={height:64,width:64}",
+            "encoder.pixels.size=64",
+            "loss.landmarks=32",
+            "memory.activation_checkpointing=true",
+        ],
+    ],
+)
+def test_planned_memory_is_within_a_fifth_of_the_measured_peak(sizes):
+    settings = config("sampler.levels=[1.0]", "batch.exit_groups=1", *sizes)
+    assert max(Estimator(1)(settings).memory.values()) == pytest.approx(measured_peak(settings, Ranks(CPU)), rel=0.2)
+
+
+def test_memory_at_ten_times_the_batch_grows_only_by_features_and_kept_latents():
+    sizes = [
+        "sampler.levels=[1.0]",
+        "batch.exit_groups=1",
+        "video={height:64,width:64}",
+        "batch.reference=4",
+        "batch.micro=1",
+    ]
+    small, large = (config(*sizes, f"batch.population={4 * n}", f"batch.gradient={2 * n}") for n in (1, 10))
+    features, latents = 4 * (4 + 3) * 3 * 4 * 4, 4 * 6 * 4 * 32 * 32
+    allowed = 36 * features + 18 * (features + 2 * latents)
+    assert 0 < measured_peak(large, Ranks(CPU)) - measured_peak(small, Ranks(CPU)) < 1.02 * allowed
+
+
+def test_the_microbatch_loops_never_read_a_value_back():
+    """Fake tensors have no values, so a host synchronisation in any phase would raise here."""
+    footprint = Estimator(1)(config("continuation.space=pixels", "precision.generator=bf16"))
+    assert {"rollout", "decode", "encode", "encode_backward", "decode_backward", "replay"} <= footprint.memory.keys()
+
+
+def test_compiled_blocks_give_the_same_gradient_without_recompiling_for_chunks(monkeypatch):
+    graphs, compile_ = [], torch.compile
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **options: compile_(function, backend=counting, fullgraph=True, **options)
+    )
+    eager, compiled = (random_step(config("video.frames=12", f"compile={flag}"), Ranks(CPU)) for flag in (False, True))
+    assert relative_error(raw_gradient(compiled), raw_gradient(eager)) < 1e-4
+    assert len(graphs) <= 5  # two halves with and without gradient, and a write's last block
+    assert compiled.student.module.state_dict().keys() == eager.student.module.state_dict().keys()

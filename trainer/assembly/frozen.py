@@ -1,0 +1,89 @@
+"""The networks that do not train."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from models.encoders.statistics import PixelStatistics
+from models.protocols import Codec, Decoder, Encoder, TextEncoder
+from trainer.assembly.components import instantiate
+from trainer.config.schema import Config
+from trainer.errors import UserError
+from trainer.networks.features import FeatureExtractor, entry_names
+from trainer.reference.corpus import LATENTS
+from trainer.runtime.precision import DTYPES, master_dtype
+
+STATISTICS = "statistics"
+RESERVED = (STATISTICS, LATENTS, "text_encoder", "prompt_encoder")
+
+
+@dataclass(frozen=True)
+class FrozenNetworks:
+    codec: Codec  # encodes references; decodes for evaluation and previews
+    training_decoder: Decoder
+    extractor: FeatureExtractor  # training encoders, judges and pixel statistics
+    weights: dict[str, float]  # of the entries in the loss
+    landmarks: dict[str, int | None]
+    judges: list[str]
+
+
+def home(config: Config, device: torch.device, what: str) -> torch.device:
+    """Where something lives between its uses."""
+    return torch.device("cpu") if what in config.memory.offload else device
+
+
+def build_codec(config: Config, device: torch.device) -> Codec:
+    codec: Codec = instantiate("codec", config.codec)
+    return codec.to(DTYPES[config.precision.codec]).to(device)
+
+
+def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
+    if taken := [name for name in (*config.encoder, *config.judge) if name in RESERVED or "." in name]:
+        raise UserError(f"An encoder cannot be named {taken[0]}. Choose a name without dots that is not reserved.")
+    place, dtype = home(config, device, "frozen"), master_dtype(config.precision.encoders)
+    codec = build_codec(config, place)
+    decoder: Decoder = codec
+    if config.codec.training_decoder is not None:
+        decoder = instantiate("codec.training_decoder", config.codec.training_decoder)
+        decoder.to(DTYPES[config.precision.codec]).to(place)
+        shapes = [(d.channels, d.time_stride, d.space_stride) for d in (decoder, codec)]
+        if shapes[0] != shapes[1]:
+            raise UserError(f"codec.training_decoder has channels and strides {shapes[0]}, but the codec {shapes[1]}.")
+
+    encoders: dict[str, Encoder] = {}
+    for group, specs in (("encoder", config.encoder), ("judge", config.judge)):
+        encoders |= {name: instantiate(f"{group}.{name}", spec).to(dtype).to(place) for name, spec in specs.items()}
+    encoders[STATISTICS] = PixelStatistics()
+    extractor = FeatureExtractor(
+        encoders, config.precision.encoders, config.batch.encode_rows, "frozen" in config.memory.offload
+    )
+    weights, landmarks = _loss_entries(config, encoders)
+    space = config.continuation.space
+    trainable = [entry for name in config.encoder for entry in entry_names(name, encoders[name])]
+    if space not in (None, LATENTS, *trainable):
+        raise UserError(f"continuation.space={space} must be null, {LATENTS}, or one of {', '.join(trainable)}.")
+    judges = [entry for name in config.judge for entry in entry_names(name, encoders[name])]
+    return FrozenNetworks(codec, decoder, extractor, weights, landmarks, judges)
+
+
+def _loss_entries(config: Config, encoders: dict[str, Encoder]) -> tuple[dict[str, float], dict[str, int | None]]:
+    weights: dict[str, float] = {}
+    landmarks: dict[str, int | None] = {}
+    for name, spec in config.encoder.items():
+        entries = entry_names(name, encoders[name])
+        values = spec.weight if isinstance(spec.weight, list) else [spec.weight] * len(entries)
+        if len(values) != len(entries):
+            raise UserError(f"encoder.{name}.weight needs one number, or one for each of its {len(entries)} layers.")
+        weights |= {entry: value for entry, value in zip(entries, values, strict=True) if value > 0}
+        landmarks |= dict.fromkeys(entries, config.loss.landmarks or spec.landmarks)
+    if not weights:
+        raise UserError("Every encoder has weight 0. Give at least one a weight above 0.")
+    return weights, landmarks
+
+
+def build_text_encoders(config: Config) -> dict[str, TextEncoder]:
+    wanted: dict[str, Any] = {"text_encoder": config.text_encoder}
+    if config.loss.prompt_aware:
+        wanted["prompt_encoder"] = config.prompt_encoder
+    return {key: instantiate(key, component) for key, component in wanted.items()}

@@ -1,0 +1,40 @@
+"""The reference bank, and this rank's view of it."""
+
+import logging
+
+from trainer.assembly.frozen import FrozenNetworks, build_text_encoders, home
+from trainer.config.schema import Config
+from trainer.reference.corpus import References
+from trainer.reference.extract import ClipEncoder
+from trainer.reference.prepare import Preparation, Prepared, Wanted
+from trainer.runtime.precision import master_dtype
+from trainer.runtime.ranks import Ranks
+
+log = logging.getLogger(__name__)
+
+
+def prepare_bank(config: Config, ranks: Ranks, frozen: FrozenNetworks) -> Prepared:
+    wanted = {entry: Wanted(frozen.landmarks[entry]) for entry in frozen.weights}
+    wanted |= {entry: Wanted(1, judge=True) for entry in frozen.judges}
+    encode = ClipEncoder(config, frozen.extractor, frozen.codec, ranks.device)
+    prepared = Preparation(config, ranks, encode, build_text_encoders(config)).run(wanted)
+    rows = max(config.batch.reference_rows, 1)
+    for entry in frozen.weights:
+        summary = prepared.summaries[entry]
+        log.info(
+            "%s: %d landmarks, bandwidth %.3g, summary error %.2g on held-out clips, best Monte Carlo share %.2f.",
+            *(entry, summary.facts["landmarks"], summary.kernel.sigma),
+            *(summary.error.squared_bias**0.5, summary.error.best_share(rows)),
+        )
+    return prepared
+
+
+def build_references(config: Config, ranks: Ranks, frozen: FrozenNetworks, prepared: Prepared) -> References:
+    dtype, share = master_dtype(config.precision.encoders), config.loss.monte_carlo_share
+    spaces = {entry: summary.space(ranks, dtype) for entry, summary in prepared.summaries.items()}
+    targets = {}
+    for entry, weight in frozen.weights.items():
+        summary = prepared.summaries[entry]
+        own = summary.error.best_share(config.batch.reference_rows) if share == "auto" else share
+        targets[entry] = summary.target(spaces[entry], own, weight, home(config, ranks.device, "landmarks"))
+    return References(prepared.train, spaces, targets)

@@ -1,0 +1,112 @@
+"""What `source=` names: a run, an export, or any file of Wan weights."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from models.lora import Merged
+from models.weights.read import Weights, open_weights, read_settings
+from trainer.assembly.student import initial_weights
+from trainer.checkpoint.store import Checkpoint, CheckpointStore, Section
+from trainer.config.commands import FromSource, Kind
+from trainer.config.load import key_of, load_config, stored_config
+from trainer.config.schema import Config
+from trainer.errors import UserError
+from trainer.runtime.launch import launched, use_threads
+from trainer.runtime.ranks import Ranks
+from trainer.storage.run_folder import RunFolder
+from trainer.tracking.console import to_console
+
+FILE_KEYS = {"last": "generator", "ema": "generator_ema"}
+
+
+def trained_section(checkpoint: Checkpoint, kind: str) -> Section:
+    """The EMA before its start, and the best state before any finite score, are the last weights."""
+    return (kind != "last" and checkpoint.section(kind)) or checkpoint.section("weights")
+
+
+def described(weights: Weights, config: Config, /, **facts: object) -> Weights:
+    """With what an export says of itself."""
+    plain = config.plain()
+    own = {key: plain[key] for key in ("sampler", "video")}
+    return replace(weights, settings=weights.settings | own | facts | {"config": plain})
+
+
+def checkpoint_weights(checkpoint: Checkpoint, kind: str, config: Config) -> Weights:
+    """Whole weights, with frozen parameters and adapters merged in as they are read."""
+    state = checkpoint.state
+    base = {} if state["all_parameters_train"] else unchanged_initial_weights(checkpoint, config).tensors
+    tensors = Merged(base, trained_section(checkpoint, kind), config.lora.scale)
+    update = state["best"]["update"] if kind == "best" and state["best"] else state["progress"]["update"]
+    weights = Weights(
+        tensors, state["architecture"], str(checkpoint.folder), (checkpoint.folder / "manifest.json",), kind
+    )
+    return described(weights, config, weights=kind, update=update)
+
+
+def unchanged_initial_weights(checkpoint: Checkpoint, config: Config) -> Weights:
+    weights = initial_weights(config)
+    if f"contents {weights.digest()}" != checkpoint.state["identity"]["generator.checkpoint"]:
+        raise UserError(
+            f"{weights.origin} is not the file this run started from. Name that with generator.checkpoint=."
+        )
+    return weights
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    config: Config
+    kind: Kind | None
+    key: str | None
+    ranks: Ranks
+
+    @classmethod
+    def open(cls, name: str, kind: Kind | None, key: str | None, overrides: Sequence[str], ranks: Ranks) -> "Source":
+        """The config is the run's or the export's; for foreign weights it is composed, from wan_1_3b by default."""
+        key = next((o.partition("=")[2] for o in overrides if key_of(o) == "generator.key"), key)
+        run = RunFolder(Path(name).expanduser())
+        stored = run.config() if run.exists else read_settings(name).get("config")
+        if stored and (run.exists or "experiment" not in map(key_of, overrides)):
+            return cls(name, stored_config(stored, overrides), kind, key, ranks)
+        default = [] if "experiment" in map(key_of, overrides) else ["experiment=wan_1_3b"]
+        return cls(name, load_config([*default, *overrides]), kind, key, ranks)
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(Path(self.name).expanduser())
+
+    def checkpoint(self) -> Checkpoint:
+        checkpoint = CheckpointStore(self.run / "checkpoints", self.ranks).latest()
+        if checkpoint is None:
+            raise UserError(f"{self.name} has no checkpoint. Train until it saves one, or use weights=initial.")
+        return checkpoint
+
+    def weights(self) -> Weights:
+        if not self.run.exists:
+            return self._file_weights()
+        kind, export = self.kind or "best", self.run / "export"
+        if kind == "initial":
+            return described(initial_weights(self.config), self.config, weights=kind, update=0)
+        current = self.run.status()["state"] == "finished" or not (self.run / "checkpoints").is_dir()
+        if current and (export / kind).is_dir():
+            return described(open_weights(str(export / kind)), self.config)
+        return checkpoint_weights(self.checkpoint(), kind, self.config)
+
+    def _file_weights(self) -> Weights:
+        is_pickle = not self.name.endswith(".safetensors") and not Path(self.name).is_dir()
+        weights = open_weights(self.name, self.key or (FILE_KEYS.get(self.kind or "") if is_pickle else None))
+        held = weights.settings.get("weights")
+        if self.kind and held and self.kind != held and weights.key is None:
+            raise UserError(f"{self.name} holds the {held} weights. For weights={self.kind}, give the run's folder.")
+        return described(weights, self.config)
+
+
+@contextmanager
+def opened(options: FromSource, overrides: Sequence[str]) -> Iterator[Source]:
+    """A command's source, on the ranks of its launch."""
+    with to_console(), launched() as ranks:
+        source = Source.open(options.source, options.weights, options.key, overrides, ranks)
+        use_threads(source.config.run.threads)
+        yield source

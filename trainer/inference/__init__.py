@@ -1,0 +1,1 @@
+"""Videos and scores from saved weights."""

@@ -1,0 +1,1 @@
+"""The student under FSDP, the frozen networks, and the passes through them."""

@@ -1,0 +1,157 @@
+"""The frozen networks between latents and named features, forwards and backwards."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from models.protocols import Decoder, Encoder, Frozen
+from trainer.config.schema import Precision
+from trainer.networks.drift import Drift
+from trainer.runtime.phases import Phases
+from trainer.runtime.precision import autocast, master_dtype
+
+Features = dict[str, Tensor]  # entry name to [batch, tokens, channels]
+
+
+def entry_names(name: str, encoder: Encoder) -> list[str]:
+    """An encoder's feature spaces: its name, or `name.layer` when it has several."""
+    return [name] if len(encoder.outputs) == 1 else [f"{name}.{label}" for label in encoder.outputs]
+
+
+@contextmanager
+def on_device(network: Frozen, device: torch.device, offload: bool) -> Iterator[None]:
+    """An offloaded network visits the device for the block; any other lives there."""
+    if offload:
+        network.to(device)
+    try:
+        yield
+    finally:
+        if offload:
+            network.to(torch.device("cpu"))
+
+
+@dataclass(frozen=True)
+class FeatureExtractor:
+    encoders: Mapping[str, Encoder]
+    precision: Precision
+    rows: int  # videos an encoder sees at once
+    offload: bool = False
+
+    @property
+    def entries(self) -> dict[str, Encoder]:
+        return {entry: e for name, e in self.encoders.items() for entry in entry_names(name, e)}
+
+    def reads(self, kind: str, wanted: Collection[str]) -> bool:
+        return any(encoder.reads == kind for entry, encoder in self.entries.items() if entry in wanted)
+
+    def _encode(self, name: str, videos: Tensor) -> Features:
+        encoder, dtype = self.encoders[name], master_dtype(self.precision)
+        with autocast(videos.device, self.precision):
+            outputs = encoder(videos)
+        return {entry: output.to(dtype) for entry, output in zip(entry_names(name, encoder), outputs, strict=True)}
+
+    def _visit(self, inputs: Mapping[str, Tensor], wanted: Collection[str]) -> Iterator[tuple[str, str, slice]]:
+        """Each needed encoder in turn, with the input it reads and a span of rows."""
+        for name, encoder in self.encoders.items():
+            if any(entry in wanted for entry in entry_names(name, encoder)):
+                videos = inputs[encoder.reads]
+                with on_device(encoder, videos.device, self.offload):
+                    for start in range(0, len(videos), self.rows):
+                        yield name, encoder.reads, slice(start, start + self.rows)
+
+    @torch.no_grad()
+    def __call__(self, inputs: Mapping[str, Tensor], wanted: Collection[str]) -> Features:
+        """`inputs` holds the pixels, the latents or both."""
+        parts = defaultdict(list)
+        for name, kind, span in self._visit(inputs, wanted):
+            for entry, features in self._encode(name, inputs[kind][span]).items():
+                parts[entry].append(features)
+        return {entry: torch.cat(pieces) for entry, pieces in parts.items() if entry in wanted}
+
+    def pull_back(
+        self, inputs: Mapping[str, Tensor], cotangents: Features, expected: Features, drift: Drift
+    ) -> dict[str, Tensor]:
+        """Cotangents of the inputs, with one encoder's graph alive at a time."""
+        dtype = master_dtype(self.precision)
+        result = {kind: torch.zeros_like(videos, dtype=dtype) for kind, videos in inputs.items()}
+        for name, kind, span in self._visit(inputs, cotangents):
+            videos = inputs[kind][span].detach().requires_grad_()
+            with torch.enable_grad():
+                features = {e: f for e, f in self._encode(name, videos).items() if e in cotangents}
+            for entry, replayed in features.items():
+                drift.compare("features", replayed, expected[entry][span])
+            torch.autograd.backward(list(features.values()), [cotangents[entry][span] for entry in features])
+            assert videos.grad is not None
+            result[kind][span] += videos.grad
+        return result
+
+
+@dataclass(frozen=True)
+class Perception:
+    """Decoder and encoders as one map from latents to features."""
+
+    decoder: Decoder
+    extractor: FeatureExtractor
+    rows: int  # videos decoded at once
+    phases: Phases
+
+    @torch.no_grad()
+    def decode(self, latents: Tensor) -> Tensor:
+        with self.phases("decode"), on_device(self.decoder, latents.device, self.extractor.offload):
+            return self.decoder.decode(latents)
+
+    def _inputs(self, latents: Tensor, wanted: Collection[str], pixels: Tensor | None = None) -> dict[str, Tensor]:
+        if not self.extractor.reads("pixels", wanted):
+            return {"latents": latents}
+        pixels = self.decode(latents) if pixels is None else pixels.to(latents.device, non_blocking=True)
+        return {"latents": latents, "pixels": pixels}
+
+    def features(
+        self, latents: Tensor, wanted: Collection[str], keep_pixels: bool = False
+    ) -> tuple[Features, Tensor | None]:
+        """The features and, if asked for, the pixels in host memory."""
+        parts, kept = [], None
+        for start in range(0, len(latents), self.rows):
+            inputs = self._inputs(latents[start : start + self.rows], wanted)
+            with self.phases("encode"):
+                parts.append(self.extractor(inputs, wanted))
+            if keep_pixels and "pixels" in inputs:
+                if kept is None:
+                    shape = (len(latents), *inputs["pixels"].shape[1:])
+                    kept = torch.empty(shape, dtype=inputs["pixels"].dtype, pin_memory=latents.is_cuda)
+                kept[start : start + self.rows].copy_(inputs["pixels"], non_blocking=True)
+            del inputs
+        return {entry: torch.cat([part[entry] for part in parts]) for entry in parts[0]}, kept
+
+    def pull_back(
+        self, latents: Tensor, cotangents: Features, expected: Features, drift: Drift, pixels: Tensor | None = None
+    ) -> Tensor:
+        """Features to pixels, then pixels to latents. Without kept `pixels`, they are decoded again."""
+        parts = []
+        for start in range(0, len(latents), self.rows):
+            span = slice(start, start + self.rows)
+            inputs = self._inputs(latents[span], cotangents, None if pixels is None else pixels[span])
+            parts.append(self._pull_back(inputs, rows_of(cotangents, span), rows_of(expected, span), drift))
+            del inputs
+        return torch.cat(parts)
+
+    def _pull_back(self, inputs: dict[str, Tensor], cotangents: Features, expected: Features, drift: Drift) -> Tensor:
+        with self.phases("encode_backward"):
+            pulled = self.extractor.pull_back(inputs, cotangents, expected, drift)
+        if "pixels" not in pulled:
+            return pulled["latents"]
+
+        def observe(frames: slice, replayed: Tensor) -> None:
+            drift.compare("pixels", replayed, inputs["pixels"][:, :, frames])
+
+        latents = inputs["latents"]
+        with self.phases("decode_backward"), on_device(self.decoder, latents.device, self.extractor.offload):
+            return pulled["latents"] + self.decoder.pull_back(latents, pulled["pixels"], observe)
+
+
+def rows_of(features: Mapping[str, Tensor], span: slice) -> Features:
+    return {entry: tensor[span] for entry, tensor in features.items()}

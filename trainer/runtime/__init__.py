@@ -1,0 +1,1 @@
+"""The processes of a launch: ranks, seeds, precision, stopping and phases."""

@@ -1,0 +1,86 @@
+"""Starting accelerate, and sharding the student with its FSDP2 backend on GPUs and CPUs alike."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from accelerate import (
+    Accelerator,
+    DistributedType,
+    FullyShardedDataParallelPlugin,
+    InitProcessGroupKwargs,
+    ParallelismConfig,
+    PartialState,
+)
+from torch import nn
+from torch.distributed.fsdp import MixedPrecisionPolicy
+from torch.distributed.tensor import DTensor
+
+from trainer.config.schema import Fsdp
+from trainer.runtime.ranks import Ranks, cores_per_rank
+
+COLLECTIVE_TIMEOUT = timedelta(hours=1)
+
+
+def _accelerator() -> Accelerator:
+    """Precision is the config's business, so the launcher's setting is not passed on."""
+    cpu = not torch.cuda.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+    if cpu:
+        os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+    os.environ["ACCELERATE_USE_FSDP"] = "false"  # `shard` supplies the plugin, not the launcher's variables
+    timeout = InitProcessGroupKwargs(backend="gloo" if cpu else "nccl", timeout=COLLECTIVE_TIMEOUT)
+    return Accelerator(cpu=cpu, mixed_precision="no", kwargs_handlers=[timeout] if "LOCAL_RANK" in os.environ else [])
+
+
+def use_threads(threads: int | None) -> None:
+    """accelerate limits every process to one thread unless told otherwise."""
+    torch.set_num_threads(threads or min(cores_per_rank(), 8))
+
+
+@contextmanager
+def launched(threads: int | None = None) -> Iterator[Ranks]:
+    """Join the processes that the launcher started."""
+    ranks = Ranks(_accelerator().device)
+    use_threads(threads)
+    yield ranks
+    if dist.is_initialized():
+        ranks.any(False)
+        dist.destroy_process_group()
+
+
+def shard(module: nn.Module, ranks: Ranks, settings: Fsdp, bf16: bool) -> nn.Module:
+    """Shard `module` over the ranks. A process that was launched alone keeps it whole."""
+    if not dist.is_initialized():
+        return module
+    accelerator = _accelerator()
+    state = accelerator.state
+    # accelerate only selects FSDP for GPUs, and only at start-up. These lines select it for any device.
+    PartialState().distributed_type = state.distributed_type = DistributedType.FSDP
+    state.fsdp_plugin = FullyShardedDataParallelPlugin(
+        fsdp_version=2,
+        auto_wrap_policy="transformer_based_wrap",
+        reshard_after_forward=not settings.keep_gathered,
+        cpu_ram_efficient_loading=False,
+        activation_checkpointing=False,
+        cpu_offload=False,
+        # Casting the inputs would round the timestep.
+        mixed_precision_policy=MixedPrecisionPolicy(
+            torch.bfloat16 if bf16 else None, torch.float32 if bf16 else None, cast_forward_inputs=False
+        ),
+    )
+    if ranks.size > 1:
+        layout = ParallelismConfig(dp_replicate_size=settings.replicas, dp_shard_size=ranks.size // settings.replicas)
+        state.parallelism_config, state.device_mesh = layout, layout.get_device_mesh(ranks.device.type)
+
+    # The student's output is a view, but nothing changes it in place.
+    warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Slicing a flattened dim")  # accelerate's own use of the mesh
+        module = accelerator.prepare(module)
+    if not all(isinstance(p, DTensor) and p.device_mesh.size() == ranks.size for p in module.parameters()):
+        raise RuntimeError(f"accelerate did not shard the student over {ranks.size} ranks.")
+    return module

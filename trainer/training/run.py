@@ -1,0 +1,155 @@
+"""A training run from start to end. Called again, it carries on."""
+
+import logging
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import torch
+
+from models.weights.read import Weights
+from trainer.assembly.components import check_components
+from trainer.assembly.job import Job, build_job
+from trainer.assembly.step import build_step
+from trainer.assembly.student import initial_tensor, initial_weights
+from trainer.checkpoint.best_state import BestState
+from trainer.checkpoint.store import Checkpoint, CheckpointStore
+from trainer.config.identity import identity, matches
+from trainer.config.schema import Config
+from trainer.errors import UserError
+from trainer.export.writers import KINDS, disk_needed
+from trainer.networks.student import Student
+from trainer.runtime.launch import launched
+from trainer.runtime.phases import out_of_memory_advice
+from trainer.runtime.ranks import Ranks
+from trainer.runtime.stopping import Stopped, StopRequests, failing_together
+from trainer.storage.files import require_space
+from trainer.storage.run_folder import RunFolder
+from trainer.tracking.console import UpdateBar, to_console, to_file
+from trainer.tracking.metrics import MetricsFile
+from trainer.tracking.wandb_run import WandbRun
+from trainer.training.finish import finish, show_results
+from trainer.training.loop import Loop
+from trainer.training.state import RunState, require_same_run
+
+log = logging.getLogger(__name__)
+
+# A change to these makes earlier scores incomparable with later ones.
+SCORING = (
+    "eval",
+    "data",
+    "video",
+    "sampler",
+    "codec",
+    "encoder",
+    "judge",
+    "*.model",
+    "loss.bandwidth*",
+    "loss.prompt*",
+)
+
+
+def train(config: Config) -> None:
+    check_components(config)
+    folder = RunFolder(Path(config.run.dir))
+    with to_console(), launched(config.run.threads) as ranks, ExitStack() as stack:
+        ranks.on_main(lambda: stack.enter_context(folder.claimed()))
+        stack.enter_context(to_file(folder / "logs" / f"rank_{ranks.rank}.log"))
+        with failing_together(folder, ranks):
+            log.info("Run %s, on %d x %s.", folder.path, ranks.size, ranks.device.type)
+            if os.environ.get("ACCELERATE_MIXED_PRECISION", "no") not in ("no", config.precision.generator):
+                log.warning("The launcher's mixed precision is not used. Set precision.generator instead.")
+            _train(config, ranks, folder)
+
+
+def _train(config: Config, ranks: Ranks, folder: RunFolder) -> None:
+    status = ranks.on_main(folder.status)
+    store = CheckpointStore(folder / "checkpoints", ranks)
+    checkpoint = _latest(store, folder)
+    if checkpoint:  # settings can be compared before anything loads; contents only afterwards
+        stored = {k: v for k, v in checkpoint.state["identity"].items() if str(v).startswith("contents ")}
+        require_same_run(checkpoint, identity(config, {}) | stored, config.run.allow_changes)
+    weights = initial_weights(config)
+    job = build_job(config, ranks, weights)
+    state, changed = _state(job, weights, checkpoint)
+    student, progress, metrics = state.step.student, state.progress, MetricsFile(folder / "metrics.jsonl")
+
+    def open_folder() -> None:
+        _require_space(config, student, folder)
+        if checkpoint:
+            store.set_aside_after(checkpoint)
+        folder.record_config(config.plain())
+        metrics.rewind(progress.update - (progress.open_row is not None))
+        folder.record(found=None)
+
+    ranks.on_main(open_folder)
+    stop = StopRequests(ranks, folder / "STOP", config.run.time_limit_minutes)
+    stages = ["collect", "replay"] * config.loss.enabled + ["continuation"] * (config.continuation.space is not None)
+    wandb = WandbRun(config, status["id"] if ranks.is_main else None)
+    outcome = {"state": "failed", "reason": ""}
+    try:
+        with stop.listening(), closing(UpdateBar(progress.update, max(config.train.updates, 1), stages)) as bar:
+            loop = Loop(job, state, folder, store, stop, metrics, wandb, bar, unsaved=changed)
+            outcome = _conclude(loop, weights, status["found"] == "finished" and not changed)
+    finally:
+        wandb.finish(failed=outcome["state"] == "failed")
+    if ranks.is_main and outcome["state"] == "finished":
+        show_results(folder.path)
+
+
+def _conclude(loop: Loop, weights: Weights, results_current: bool) -> dict[str, str]:
+    job, folder, progress = loop.job, loop.folder, loop.state.progress
+    outputs = [folder / "summary.json", folder / "report.html", *(folder / "export" / kind for kind in KINDS)]
+    try:
+        if not (results_current and loop.is_done() and job.ranks.on_main(lambda: all(p.exists() for p in outputs))):
+            loop.run()
+            finish(loop, initial_tensor(job.config, weights, loop.state.step.student))
+        outcome = {"state": "finished", "reason": ""}
+    except Stopped as request:
+        log.info("Stopped by %s, with update %d saved. The same command carries on.", request, progress.update)
+        outcome = {"state": "stopped", "reason": str(request)}
+
+    def record() -> None:
+        folder.record(**outcome, update=progress.update, asked_updates=job.config.train.updates)
+        (folder / "STOP").unlink(missing_ok=True)
+
+    job.ranks.on_main(record)
+    return outcome
+
+
+def _latest(store: CheckpointStore, folder: RunFolder) -> Checkpoint | None:
+    checkpoint, status = store.latest(), store.ranks.on_main(folder.status)
+    if checkpoint is None and "update" in status:
+        raise UserError(
+            f"{folder.path} had reached update {status['update']}, but its checkpoints are gone. "
+            "Restore them, or start over in another run.dir."
+        )
+    if checkpoint is None and folder.exists:
+        log.warning("The earlier attempt ended before its first checkpoint, so training starts at update 1.")
+    return checkpoint
+
+
+def _state(job: Job, weights: Weights, checkpoint: Checkpoint | None) -> tuple[RunState, bool]:
+    """The state to carry on from, and whether it differs from the checkpoint's."""
+    config = job.config
+    run_identity = identity(config, job.prepared.digests | {"generator.checkpoint": job.ranks.on_main(weights.digest)})
+    changes = require_same_run(checkpoint, run_identity, config.run.allow_changes) if checkpoint else {}
+    for change in changes.values():
+        log.warning("Resuming with a change. %s.", change)
+    student = job.student(weights)
+    with out_of_memory_advice("loading", "Add optimizer and ema to memory.offload, or use more ranks"):
+        step = build_step(config, job.ranks, student, job.frozen, job.references)
+    best = BestState(torch.device("cpu"), student.dtype)
+    best.register(config.eval.weights, step.ema if config.eval.weights == "ema" else student)
+    state = RunState(step, best, run_identity, weights.architecture)
+    if checkpoint:
+        state.restore(checkpoint, keep_scores=not any(matches(key, SCORING) for key in changes))
+        log.info("Resumed from update %d.", state.progress.update)
+    return state, checkpoint is None or bool(changes)
+
+
+def _require_space(config: Config, student: Student, folder: RunFolder) -> None:
+    counts = (sum(p.numel() for p in group.values()) for group in (student.parameters, student.all_parameters))
+    held = sum(f.stat().st_size for name in ("checkpoints", "export") for f in (folder / name).rglob("*.safetensors"))
+    needed = disk_needed(config, *counts) - held
+    require_space(folder.path, needed, "Checkpoints and exports need", "Free space or lower checkpoint.keep.")

@@ -1,0 +1,145 @@
+"""Optimizers on local shards, with the rate a function of the update.
+
+Their state is plain named tensors in the weights' shapes, so that it is saved, resharded and offloaded as they are.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from trainer.config.schema import Fraction, NonNegative, Positive, Rates
+from trainer.data.sampler import batches
+from trainer.networks.student import Shards, Student
+
+# Tensors updated at once: enough to amortise launches, few enough to bound the temporaries.
+GROUP = 64
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024)
+NEWTON_SCHULZ_STEPS = 5
+
+
+def learning_rate(settings: Rates, update: int) -> float:
+    """The rate of `update`, counted from 1: warm-up, decay until the horizon, then flat."""
+    progress = min(1.0, (update - 1) / settings.horizon)
+    left = {"cosine": (1 + math.cos(math.pi * progress)) / 2, "linear": 1 - progress, "constant": 1.0}
+    final = settings.lr / 5 if settings.final_lr is None else settings.final_lr
+    return (final + (settings.lr - final) * left[settings.schedule]) * min(1.0, update / max(settings.warmup, 1))
+
+
+class Optimizer(Protocol):
+    def new_moments(self, student: Student, home: torch.device) -> dict[str, Shards]:
+        """Its state before the first step: named sets of tensors, each in the shape of its weight's shard."""
+
+    def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
+        """Change the student's shards and the moments in place. `steps` were taken before this one."""
+
+
+class AdamW:
+    def __init__(self, betas: tuple[Fraction, Fraction], eps: Positive, weight_decay: NonNegative) -> None:
+        self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
+
+    def new_moments(self, student: Student, home: torch.device) -> dict[str, Shards]:
+        return {kind: _zeros(student.shards(), home) for kind in ("first_moments", "second_moments")}
+
+    def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
+        weights = student.shards()
+        for names in batches([name for name in moments["second_moments"] if weights[name].numel()], GROUP):
+            stored = [moments[kind][name] for kind in ("first_moments", "second_moments") for name in names]
+            with _visiting(stored, student.device) as working:
+                adamw(
+                    [weights[name] for name in names],
+                    [gradients[name] for name in names],
+                    working[: len(names)],
+                    working[len(names) :],
+                    [],
+                    [torch.tensor(float(steps)) for _ in names],
+                    amsgrad=False,
+                    beta1=self.betas[0],
+                    beta2=self.betas[1],
+                    lr=rate,
+                    weight_decay=self.weight_decay,
+                    eps=self.eps,
+                    maximize=False,
+                )
+
+
+class Muon(AdamW):
+    """Orthogonalised Nesterov momentum for the `matrices`, and AdamW for the rest, at one rate.
+
+    It follows `torch.optim.Muon` with `match_rms_adamw`, which cannot be used here: it would orthogonalise
+    each shard alone, and in bf16, which is slow on most CPUs.
+    """
+
+    def __init__(
+        self,
+        betas: tuple[Fraction, Fraction],
+        eps: Positive,
+        weight_decay: NonNegative,
+        momentum: Fraction,
+        matrices: re.Pattern[str],
+    ) -> None:
+        super().__init__(betas, eps, weight_decay)
+        self.momentum, self.matrices = momentum, matrices
+
+    def new_moments(self, student: Student, home: torch.device) -> dict[str, Shards]:
+        weights = student.shards()
+        rest = {name: w for name, w in weights.items() if w.ndim != 2 or not self.matrices.search(name)}
+        if len(rest) == len(weights):
+            raise ValueError(f"matrices={self.matrices.pattern} matches no trainable matrix. Use optimizer=adamw")
+        return {"first_moments": _zeros(weights, home), "second_moments": _zeros(rest, home)}
+
+    def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
+        super().step(student, gradients, moments, steps, rate)
+        for name, weight in student.shards().items():
+            if name in moments["second_moments"]:
+                continue
+            with _visiting([moments["first_moments"][name]], student.device) as (momentum,):
+                momentum.lerp_(gradients[name], 1 - self.momentum)
+                # Orthogonalising mixes rows, so every rank does the whole matrix and keeps its own.
+                whole = student.whole(name, gradients[name].lerp(momentum, self.momentum))
+            length = rate * 0.2 * math.sqrt(max(whole.shape))  # as long as a typical AdamW step
+            weight.mul_(1 - rate * self.weight_decay).sub_(orthogonalised(whole)[student.rows(name)], alpha=length)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with every singular value moved near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    a, b, c = NEWTON_SCHULZ
+    result = matrix / matrix.norm().clamp_min(1e-7)
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = result @ result.T
+        result = torch.addmm(result, torch.addmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
+    return result
+
+
+def _zeros(weights: Shards, home: torch.device) -> Shards:
+    return {name: torch.zeros_like(weight, device=home) for name, weight in weights.items()}
+
+
+@contextmanager
+def _visiting(stored: Sequence[Tensor], device: torch.device) -> Iterator[list[Tensor]]:
+    """Offloaded moments come to the device for the block, and go home changed."""
+    working = [moment.to(device) for moment in stored]
+    yield working
+    for home, moment in zip(stored, working, strict=True):
+        if home is not moment:
+            home.copy_(moment)
+
+
+class Descent:
+    """An optimizer with its rates and its state."""
+
+    def __init__(self, optimizer: Optimizer, rates: Rates, student: Student, home: torch.device) -> None:
+        self.optimizer, self.rates, self.student = optimizer, rates, student
+        self.moments = optimizer.new_moments(student, home)
+        self.steps = 0
+
+    def step(self, gradients: Shards, rate: float) -> None:
+        self.optimizer.step(self.student, gradients, self.moments, self.steps, rate)
+        self.steps += 1
