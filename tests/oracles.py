@@ -67,8 +67,8 @@ def video_with_graph(pipeline, clip, seed, exit_index):
 
 
 def features_with_graph(pipeline, latents):
-    inputs, features = {"latents": latents, "pixels": pipeline.perception.decoder.decode(latents)}, {}
-    for name, encoder in pipeline.perception.extractor.encoders.items():
+    inputs, features = {"latents": latents, "pixels": pipeline.feature_path.decoder.decode(latents)}, {}
+    for name, encoder in pipeline.feature_path.extractor.encoders.items():
         outputs = encoder(inputs[encoder.reads])
         features |= {
             name if len(outputs) == 1 else f"{name}.{n}": f for n, f in zip(encoder.outputs, outputs, strict=True)

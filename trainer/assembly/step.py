@@ -7,7 +7,7 @@ from trainer.config.checks import exit_groups, schedule_of
 from trainer.config.schema import Config
 from trainer.data.sampler import BatchPlan
 from trainer.networks.drift import TOLERANCE
-from trainer.networks.features import Perception
+from trainer.networks.features import FeaturePath
 from trainer.networks.pipeline import Pipeline
 from trainer.networks.student import Student
 from trainer.objectives.continuation import Continuation
@@ -23,9 +23,9 @@ def build_pipeline(
     config: Config, student: Student, frozen: FrozenNetworks, corpus: Corpus, training: bool
 ) -> Pipeline:
     decoder = frozen.training_decoder if training else frozen.codec
-    perception = Perception(decoder, frozen.extractor, config.batch.decode_rows, Phases(student.device))
+    feature_path = FeaturePath(decoder, frozen.extractor, config.batch.decode_rows, Phases(student.device))
     shape = (frozen.codec.channels, *latent_size(config))
-    return Pipeline(student, schedule_of(config), shape, perception, corpus, config.batch.replay_rows)
+    return Pipeline(student, schedule_of(config), shape, feature_path, corpus, config.batch.replay_rows)
 
 
 def build_step(config: Config, ranks: Ranks, student: Student, frozen: FrozenNetworks, references: References) -> Step:
@@ -52,7 +52,7 @@ def build_step(config: Config, ranks: Ranks, student: Student, frozen: FrozenNet
     return Step(
         student,
         ranks,
-        pipeline.perception.phases,
+        pipeline.feature_path.phases,
         Descent(
             instantiate("optimizer", config.optimizer),
             config.optimizer,

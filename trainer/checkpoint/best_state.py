@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from trainer.networks.student import Shards
 
 
-class Source(Protocol):
+class Candidate(Protocol):
     @property
     def parameters(self) -> Mapping[str, nn.Parameter]:
         """The live parameters that the source is, or tracks."""
@@ -32,20 +32,20 @@ class BestState:
         self.dtype = dtype
         self.record: Record | None = None
         self.snapshot: Shards = {}
-        self._sources: dict[str, Source] = {}
+        self._candidates: dict[str, Candidate] = {}
 
-    def register(self, name: str, source: Source) -> None:
-        if name in self._sources:
+    def register(self, name: str, source: Candidate) -> None:
+        if name in self._candidates:
             raise ValueError(f"A source named '{name}' is already registered.")
         tracked = {id(parameter) for parameter in source.parameters.values()}
-        for other_name, other in self._sources.items():
+        for other_name, other in self._candidates.items():
             if tracked & {id(parameter) for parameter in other.parameters.values()}:
                 raise ValueError(f"'{name}' and '{other_name}' track the same parameters, so the best is ambiguous.")
-        self._sources[name] = source
+        self._candidates[name] = source
 
     def offer(self, name: str, score: float, update: int) -> bool:
         """Take a snapshot of the source if its score is finite and the lowest yet."""
-        source = self._source(name)
+        source = self._candidate(name)
         if not math.isfinite(score) or (self.record is not None and score >= self.record.score):
             return False
         self._keep(Record(score, update, name), source.shards())
@@ -53,7 +53,7 @@ class BestState:
 
     def load(self, record: Record, snapshot: Mapping[str, Tensor]) -> None:
         """Restore a snapshot, whole or not at all."""
-        wanted = {name: shard.shape for name, shard in self._source(record.source).shards().items()}
+        wanted = {name: shard.shape for name, shard in self._candidate(record.source).shards().items()}
         if wanted != {name: shard.shape for name, shard in snapshot.items()}:
             raise ValueError(f"The snapshot does not have the names and shapes of '{record.source}'.")
         self._keep(record, snapshot)
@@ -62,7 +62,7 @@ class BestState:
         self.snapshot = {name: shard.to(self.device, self.dtype, copy=True) for name, shard in shards.items()}
         self.record = record
 
-    def _source(self, name: str) -> Source:
-        if name not in self._sources:
-            raise ValueError(f"No source is named '{name}'. Registered: {', '.join(self._sources)}.")
-        return self._sources[name]
+    def _candidate(self, name: str) -> Candidate:
+        if name not in self._candidates:
+            raise ValueError(f"No source is named '{name}'. Registered: {', '.join(self._candidates)}.")
+        return self._candidates[name]

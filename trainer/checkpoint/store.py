@@ -36,7 +36,7 @@ class SaveError(UserError):
     pass
 
 
-class Section(Mapping[str, Tensor]):
+class SavedTensors(Mapping[str, Tensor]):
     """Tensors that were saved in pieces, memory-mapped and joined on access."""
 
     def __init__(self, files: list[Path]) -> None:
@@ -97,8 +97,8 @@ class Checkpoint:
         if damaged := [name for names in ranks.gather(own) for name in names]:
             raise DamagedError(f"{self.folder / damaged[0]} is missing or damaged")
 
-    def section(self, name: str) -> Section:
-        return Section([self.folder / file for file in sorted(self.checksums) if file.startswith(f"{name}-")])
+    def section(self, name: str) -> SavedTensors:
+        return SavedTensors([self.folder / file for file in sorted(self.checksums) if file.startswith(f"{name}-")])
 
 
 def _seal(state: Any, files: Any) -> str:

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trainer.config.schema import Count, Names, Natural, Positive, Section
+from trainer.config.schema import Count, Names, Natural, Positive, Settings
 
 Kind = Literal["initial", "last", "ema", "best"]
 
 
-class FromSource(Section):
+class FromSource(Settings):
     source: str
     weights: Kind | None
     key: str | None
@@ -38,7 +38,7 @@ class Evaluate(FromSource):
     videos: str | None
 
 
-class Plan(Section):
+class Plan(Settings):
     out: str | None
     gpus: Count
     gpu_memory_gb: Positive
@@ -46,7 +46,7 @@ class Plan(Section):
     search: bool
 
 
-class Benchmark(Section):
+class Benchmark(Settings):
     out: str | None
     suite: Literal["update", "loss", "memory", "data"]
     repeats: Count
@@ -54,7 +54,7 @@ class Benchmark(Section):
     fast: Names
 
 
-class Slurm(Section):
+class Slurm(Settings):
     partition: str | None
     account: str | None
     time: str | None
@@ -66,7 +66,7 @@ class Slurm(Section):
     options: Names
 
 
-class Trials(Section):
+class Trials(Settings):
     dir: str | None
     launcher: Literal["slurm", "local"]
     processes: Count | None
@@ -74,18 +74,18 @@ class Trials(Section):
     dry_run: bool
 
 
-class Sweep(Section):
+class Sweep(Settings):
     sweep: Trials
     slurm: Slurm
 
 
-class Compare(Section):
+class Compare(Settings):
     source: str
     out: str | None
     metric: str | None
 
 
-class Dashboard(Section):
+class Dashboard(Settings):
     entity: str | None
     name: str
     dry_run: bool

@@ -13,13 +13,13 @@ Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance
 Precision = Literal["fp32", "bf16", "fp64"]
 
 
-class Section(BaseModel):
+class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
     )
 
 
-class Component(Section):
+class Component(Settings):
     """A class and its arguments, which the builder checks against the class's signature."""
 
     model_config = ConfigDict(extra="allow")
@@ -30,21 +30,21 @@ class Component(Section):
         return dict(self.model_extra or {})
 
 
-class Run(Section):
+class RunSettings(Settings):
     dir: str
     threads: Count | None
     time_limit_minutes: Positive | None
     allow_changes: bool | Names
 
 
-class Video(Section):
+class Video(Settings):
     frames: Annotated[int, Field(ge=2)]
     height: Annotated[int, Field(ge=8, le=8192)]
     width: Annotated[int, Field(ge=8, le=8192)]
     fps: Positive
 
 
-class Data(Section):
+class Data(Settings):
     path: str | None
     cache: str
     shapes: Count | None
@@ -60,14 +60,14 @@ class Data(Section):
     verify: bool
 
 
-class Generator(Section):
+class GeneratorSettings(Settings):
     target: str = Field(alias="_target_")
     checkpoint: str
     key: str | None
     architecture: dict[str, Any]
 
 
-class Sampler(Section):
+class Sampler(Settings):
     levels: tuple[float, ...]
     first_chunk_levels: tuple[float, ...] | None
     shift: Positive
@@ -78,7 +78,7 @@ class Sampler(Section):
     refine: bool
 
 
-class Lora(Section):
+class Lora(Settings):
     rank: Count | None
     alpha: Positive | None
     targets: Annotated[Names, Field(min_length=1)]
@@ -88,11 +88,11 @@ class Lora(Section):
         return self.alpha / self.rank if self.alpha and self.rank else 1.0
 
 
-class Codec(Component):
+class CodecSettings(Component):
     training_decoder: Component | None = None
 
 
-class Encoder(Component):
+class EncoderSettings(Component):
     weight: NonNegative | list[NonNegative] = 1.0
     landmarks: Count | None = None
 
@@ -108,13 +108,13 @@ class Loss(Component):
     prompt_bandwidth: Positive
 
 
-class Continuation(Section):
+class ContinuationSettings(Settings):
     space: str | None
     clips: Count
     levels: Literal["schedule", "uniform"]
 
 
-class Train(Section):
+class Train(Settings):
     updates: Natural
     parameters: Annotated[Names, Field(min_length=1)] | None
     anchor: NonNegative
@@ -133,7 +133,7 @@ class Rates(Component):
     clip: Positive | None
 
 
-class Batch(Section):
+class Batch(Settings):
     population: Annotated[int, Field(ge=2, strict=True)]
     gradient: Count
     reference: Natural | None
@@ -160,12 +160,12 @@ class Batch(Section):
         return self.micro_encode or self.decode_rows
 
 
-class Ema(Section):
+class EmaSettings(Settings):
     decay: Fraction
     start: Natural
 
 
-class Eval(Section):
+class Eval(Settings):
     every: Natural
     videos: Annotated[int, Field(ge=4)]
     previews: Natural
@@ -175,35 +175,35 @@ class Eval(Section):
     patience: Count | None
 
 
-class Checkpoint(Section):
+class CheckpointSettings(Settings):
     every: Natural
     keep: Count
 
 
-class Precisions(Section):
+class Precisions(Settings):
     generator: Precision
     codec: Precision
     encoders: Precision
 
 
-class Memory(Section):
+class Memory(Settings):
     activation_checkpointing: bool
     keep_pixels: bool
     offload: list[Literal["kept", "landmarks", "ema", "optimizer", "frozen"]]
 
 
-class Fsdp(Section):
+class Fsdp(Settings):
     keep_gathered: bool
     reduce_once: bool
     replicas: Count
 
 
-class Diagnostics(Section):
+class Diagnostics(Settings):
     every: Natural
     videos: Annotated[int, Field(ge=2)]
 
 
-class Wandb(Section):
+class Wandb(Settings):
     mode: Literal["auto", "online", "offline", "disabled"]
     project: str
     entity: str | None
@@ -213,27 +213,27 @@ class Wandb(Section):
     upload_best: bool
 
 
-class Config(Section):
+class Config(Settings):
     seed: Natural
-    run: Run
+    run: RunSettings
     video: Video
     data: Data
-    generator: Generator
+    generator: GeneratorSettings
     sampler: Sampler
     lora: Lora
-    codec: Codec
+    codec: CodecSettings
     text_encoder: Component
     prompt_encoder: Component
-    encoder: Annotated[dict[str, Encoder], Field(min_length=1)]
-    judge: dict[str, Encoder] = {}
+    encoder: Annotated[dict[str, EncoderSettings], Field(min_length=1)]
+    judge: dict[str, EncoderSettings] = {}
     loss: Loss
-    continuation: Continuation
+    continuation: ContinuationSettings
     train: Train
     optimizer: Rates
     batch: Batch
-    ema: Ema
+    ema: EmaSettings
     eval: Eval
-    checkpoint: Checkpoint
+    checkpoint: CheckpointSettings
     precision: Precisions
     memory: Memory
     fsdp: Fsdp

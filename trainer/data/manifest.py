@@ -25,7 +25,7 @@ RUN_MARKERS = {"status.json", "config.yaml"}
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 
 
-class Source(NamedTuple):
+class CaptionedFile(NamedTuple):
     path: str
     caption: str
 
@@ -38,7 +38,7 @@ class Rejection(NamedTuple):
 
 @dataclass
 class Listing:
-    sources: list[Source] = field(default_factory=list)
+    sources: list[CaptionedFile] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
 
     def add(self, path: str, caption: str, default_caption: str | None) -> None:
@@ -48,7 +48,7 @@ class Listing:
         elif len(caption) > MAX_CAPTION_CHARACTERS:
             self.rejected.append(Rejection(path, "caption too long", f"over {MAX_CAPTION_CHARACTERS:,} characters"))
         else:
-            self.sources.append(Source(path, caption))
+            self.sources.append(CaptionedFile(path, caption))
 
 
 def list_sources(path: Path, columns: Columns, root: Path | None = None, default_caption: str | None = None) -> Listing:

@@ -61,18 +61,18 @@ class Evaluator:
         captions = [held_out.clips[clip].caption for clip in clips]
 
         def generated() -> Iterator[Features]:
-            work, perception = batches(self.own_share(self.videos), self.micro), pipeline.perception
+            work, feature_path = batches(self.own_share(self.videos), self.micro), pipeline.feature_path
             for done, ids in enumerate(work):
                 pause("evaluate", done / len(work))
                 seeds = [derive(self.seed, noise, index) for index in ids]
                 latents = joined(pipeline.generate([clips[index] for index in ids], seeds))
-                for part, own in zip(latents.split(perception.rows), batches(ids, perception.rows), strict=True):
-                    pixels = perception.decode(part)
+                for part, own in zip(latents.split(feature_path.rows), batches(ids, feature_path.rows), strict=True):
+                    pixels = feature_path.decode(part)
                     self._save(samples, own, pixels)
-                    with perception.phases("encode"):
-                        features = perception.extractor({"pixels": pixels, "latents": part}, self.entries)
+                    with feature_path.phases("encode"):
+                        features = feature_path.extractor({"pixels": pixels, "latents": part}, self.entries)
                     yield with_matches(features, pixels, [captions[index] for index in own])
-            perception.phases.report()
+            feature_path.phases.report()
 
         return self.scorer(self.gathered(generated(), captions, held_out.prompts(clips), torch.tensor(clips)))
 

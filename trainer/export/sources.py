@@ -8,7 +8,7 @@ from pathlib import Path
 from models.lora import Merged
 from models.weights.read import Weights, open_weights, read_settings
 from trainer.assembly.student import initial_weights
-from trainer.checkpoint.store import Checkpoint, CheckpointStore, Section
+from trainer.checkpoint.store import Checkpoint, CheckpointStore, SavedTensors
 from trainer.config.commands import FromSource, Kind
 from trainer.config.load import key_of, load_config, stored_config
 from trainer.config.schema import Config
@@ -21,7 +21,7 @@ from trainer.tracking.console import to_console
 FILE_KEYS = {"last": "generator", "ema": "generator_ema"}
 
 
-def trained_section(checkpoint: Checkpoint, kind: str) -> Section:
+def trained_section(checkpoint: Checkpoint, kind: str) -> SavedTensors:
     """The EMA before its start, and the best state before any finite score, are the last weights."""
     return (kind != "last" and checkpoint.section(kind)) or checkpoint.section("weights")
 

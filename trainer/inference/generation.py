@@ -36,7 +36,7 @@ from trainer.reference.extract import embed_texts
 from trainer.runtime.precision import DTYPES, autocast, master_dtype
 from trainer.runtime.seeding import derive
 from trainer.storage.files import read_json, read_json_lines, short_hash, slug, write_json, write_json_lines
-from trainer.storage.tensor_store import Shelf
+from trainer.storage.tensor_store import TensorStore
 from trainer.tracking.console import progress
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ def generate(options: Generate, source: Source) -> None:
     own = ranks.share(todo)
     with ranks.together(), tempfile.TemporaryDirectory() as scratch:
         if own:
-            encoder, texts = instantiate("text_encoder", config.text_encoder), Shelf(Path(scratch))
+            encoder, texts = instantiate("text_encoder", config.text_encoder), TensorStore(Path(scratch))
             embed_texts(encoder, sorted({order.conditioning for order in own}), texts, ranks.device)
             require_inputs(weights, text_width=texts.shape(caption_key(own[0].conditioning))[1])
             make = _video_maker(options, config, weights, opening, ranks.device)

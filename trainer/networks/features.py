@@ -91,7 +91,7 @@ class FeatureExtractor:
 
 
 @dataclass(frozen=True)
-class Perception:
+class FeaturePath:
     """Decoder and encoders as one map from latents to features."""
 
     decoder: Decoder

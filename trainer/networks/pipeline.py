@@ -11,7 +11,7 @@ from models.rollout import Chunk, joined, replay, rollout
 from models.schedule import Schedule
 from trainer.data.sampler import batches
 from trainer.networks.drift import Drift
-from trainer.networks.features import Features, Perception
+from trainer.networks.features import FeaturePath, Features
 from trainer.networks.student import Student
 from trainer.reference.corpus import Corpus, to_device
 
@@ -20,20 +20,20 @@ Pause = Callable[[str, float], None]
 
 
 @dataclass(frozen=True)
-class Kept:
+class Recording:
     """What replay needs of a microbatch."""
 
     clips: list[int]  # whose captions were the prompts
     chunks: list[Chunk]
     pixels: Tensor | None = None
 
-    def rows(self, span: slice) -> "Kept":
+    def rows(self, span: slice) -> "Recording":
         pixels = None if self.pixels is None else self.pixels[span]
-        return Kept(self.clips[span], [chunk.map(lambda tensor: tensor[span]) for chunk in self.chunks], pixels)
+        return Recording(self.clips[span], [chunk.map(lambda tensor: tensor[span]) for chunk in self.chunks], pixels)
 
-    def to(self, device: torch.device) -> "Kept":
+    def to(self, device: torch.device) -> "Recording":
         chunks = [chunk.map(lambda tensor: tensor.to(device, non_blocking=True)) for chunk in self.chunks]
-        return Kept(self.clips, chunks, self.pixels)
+        return Recording(self.clips, chunks, self.pixels)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Pipeline:
     student: Student
     schedule: Schedule
     latent_shape: tuple[int, int, int, int]  # channels, frames, rows, columns
-    perception: Perception
+    feature_path: FeaturePath
     corpus: Corpus
     replay_rows: int
 
@@ -55,22 +55,22 @@ class Pipeline:
 
     def generate(self, clips: Sequence[int], seeds: Sequence[int], exit_index: int | None = None) -> list[Chunk]:
         chunks = self.latent_shape[1] // self.schedule.chunk_frames
-        with self.perception.phases("rollout"):
+        with self.feature_path.phases("rollout"):
             text, noise = self.text(clips), self.noise(seeds)
             return list(rollout(self.student, self.schedule, text, noise, chunks, exit_index=exit_index))
 
     def replay_spans(self, count: int) -> list[slice]:
         return [slice(rows[0], rows[-1] + 1) for rows in batches(range(count), self.replay_rows)]
 
-    def backward(self, kept: Kept, cotangents: Features, expected: Features, drift: Drift, *, last: bool) -> None:
+    def backward(self, kept: Recording, cotangents: Features, expected: Features, drift: Drift, *, last: bool) -> None:
         """Accumulate parameter gradients in stages: features to pixels to latents to parameters."""
         kept = kept.to(self.student.device)
-        cotangent = self.perception.pull_back(joined(kept.chunks), cotangents, expected, drift, kept.pixels)
+        cotangent = self.feature_path.pull_back(joined(kept.chunks), cotangents, expected, drift, kept.pixels)
         for span in self.replay_spans(len(cotangent)):
             self._replay(kept.rows(span), cotangent[span], drift, last and span.stop == len(cotangent))
 
-    def _replay(self, kept: Kept, cotangent: Tensor, drift: Drift, last: bool) -> None:
-        with self.perception.phases("replay"):
+    def _replay(self, kept: Recording, cotangent: Tensor, drift: Drift, last: bool) -> None:
+        with self.feature_path.phases("replay"):
             predictions = replay(self.student, self.schedule, self.text(kept.clips), kept.chunks)
             parts = cotangent.split(self.schedule.chunk_frames, 2)
             for chunk, part, prediction in zip(kept.chunks, parts, predictions, strict=True):

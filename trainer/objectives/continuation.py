@@ -12,7 +12,7 @@ from losses.continuation import token_distance, velocity_error
 from models.rollout import Chunk, add_noise, joined, replay
 from trainer.data.sampler import batches, draw_clips
 from trainer.networks.drift import Drift
-from trainer.networks.pipeline import Kept, Pause, Pipeline
+from trainer.networks.pipeline import Pause, Pipeline, Recording
 from trainer.reference.corpus import LATENTS, to_device
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeding import derive, random_state
@@ -47,11 +47,11 @@ class Continuation:
             total += self.microbatch(real, factor, drift, last=done + 1 == len(work))
         return float(self.ranks.sum(total)) / self.clips
 
-    def microbatch(self, real: Kept, factor: float, drift: Drift, *, last: bool) -> Tensor:
+    def microbatch(self, real: Recording, factor: float, drift: Drift, *, last: bool) -> Tensor:
         """Accumulate `factor` times the gradient of the summed loss, and return that sum."""
         return self._regress(real, factor, last) if self.space == LATENTS else self._align(real, factor, drift, last)
 
-    def noised(self, update: int, positions: list[int], clips: list[int]) -> Kept:
+    def noised(self, update: int, positions: list[int], clips: list[int]) -> Recording:
         pipeline, student = self.pipeline, self.pipeline.student
         latents = to_device(pipeline.corpus.features(LATENTS, clips), student.device, student.dtype)
         parts = latents.split(pipeline.schedule.chunk_frames, 2)
@@ -63,7 +63,7 @@ class Continuation:
             Chunk(add_noise(clean, noise(), sigma.view(-1, 1, 1, 1, 1)), sigma, clean, clean)
             for clean, sigma in zip(parts, to_device(levels, student.device).T, strict=True)
         ]
-        return Kept(clips, chunks)
+        return Recording(clips, chunks)
 
     def _levels(self, update: int, position: int, chunks: int) -> list[float]:
         schedule, random = self.pipeline.schedule, random_state(self.seed, "continuation levels", update, position)
@@ -72,9 +72,9 @@ class Continuation:
         draws = random.uniform(LOWEST_LEVEL, 1 / (1 - PURE_NOISE_SHARE), chunks)
         return [schedule.shifted(min(float(draw), 1.0)) for draw in draws]
 
-    def _regress(self, real: Kept, factor: float, last: bool) -> Tensor:
+    def _regress(self, real: Recording, factor: float, last: bool) -> Tensor:
         pipeline, losses = self.pipeline, []
-        with pipeline.perception.phases("replay"):
+        with pipeline.feature_path.phases("replay"):
             predictions = replay(pipeline.student, pipeline.schedule, pipeline.text(real.clips), real.chunks)
             for chunk, prediction in zip(real.chunks, predictions, strict=True):
                 loss = velocity_error(prediction, chunk.clean, chunk.sigma).sum() / len(real.chunks)
@@ -82,15 +82,15 @@ class Continuation:
                 losses.append(loss.detach())
         return torch.stack(losses).sum()
 
-    def _align(self, real: Kept, factor: float, drift: Drift, last: bool) -> Tensor:
+    def _align(self, real: Recording, factor: float, drift: Drift, last: bool) -> Tensor:
         pipeline = self.pipeline
-        with pipeline.perception.phases("rollout"), torch.no_grad():
+        with pipeline.feature_path.phases("rollout"), torch.no_grad():
             predictions = replay(pipeline.student, pipeline.schedule, pipeline.text(real.clips), real.chunks)
             chunks = [replace(chunk, clean=clean) for chunk, clean in zip(real.chunks, predictions, strict=True)]
-        features, pixels = pipeline.perception.features(joined(chunks), [self.space], keep_pixels=True)
+        features, pixels = pipeline.feature_path.features(joined(chunks), [self.space], keep_pixels=True)
         tokens = features[self.space].requires_grad_()
         wanted = to_device(pipeline.corpus.features(self.space, real.clips), tokens.device, tokens.dtype)
         loss = token_distance(tokens, wanted).sum()
         (cotangent,) = torch.autograd.grad(factor * loss, tokens)
-        pipeline.backward(Kept(real.clips, chunks, pixels), {self.space: cotangent}, features, drift, last=last)
+        pipeline.backward(Recording(real.clips, chunks, pixels), {self.space: cotangent}, features, drift, last=last)
         return loss.detach()

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from trainer.networks.drift import Drift
 from trainer.networks.features import rows_of
 from trainer.networks.gradients import GradientSet
-from trainer.networks.pipeline import Kept, Pause
+from trainer.networks.pipeline import Pause, Recording
 from trainer.objectives.gradcache import Finalized
 from trainer.objectives.matching import Matching
 
 log = logging.getLogger(__name__)
 
 
-def per_video_gradients(matching: Matching, result: Finalized[Kept], videos: int) -> Iterator[GradientSet]:
+def per_video_gradients(matching: Matching, result: Finalized[Recording], videos: int) -> Iterator[GradientSet]:
     """g_i for some selected videos, scaled so that the full gradient is the mean of all B of them.
 
     FSDP mixes the gradients of the ranks, so while one rank replays a video the others replay zeros.
@@ -33,7 +33,7 @@ def per_video_gradients(matching: Matching, result: Finalized[Kept], videos: int
         yield GradientSet.take(student.parameters, ranks, student.fsdp.replicas)
 
 
-def gradient_noise(matching: Matching, result: Finalized[Kept], videos: int, pause: Pause) -> dict[str, float]:
+def gradient_noise(matching: Matching, result: Finalized[Recording], videos: int, pause: Pause) -> dict[str, float]:
     """Per-video norms and the simple noise scale, tr(covariance) / |mean|^2, of McCandlish et al. (2018)."""
     norms: list[float] = []
     total = None

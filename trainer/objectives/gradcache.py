@@ -12,7 +12,7 @@ from trainer.errors import UserError
 from trainer.networks.features import Features
 from trainer.runtime.ranks import Ranks
 
-Kept = TypeVar("Kept")
+Recording = TypeVar("Recording")
 
 # (entry, this rank's columns of all rows in global order, rows to differentiate) to the entry's loss
 Objective = Callable[[str, Tensor, Tensor], LossTerm]
@@ -27,11 +27,11 @@ class NonFiniteError(Exception):
 
 
 @dataclass(frozen=True)
-class Replayable(Generic[Kept]):
+class Replayable(Generic[Recording]):
     """A microbatch of this rank's selected videos."""
 
     ids: list[int]
-    kept: Kept
+    kept: Recording
     features: Features  # from the first pass
     cotangents: Features  # true ones: d loss / d features
     factor: float
@@ -41,14 +41,14 @@ class Replayable(Generic[Kept]):
 
 
 @dataclass(frozen=True)
-class Finalized(Generic[Kept]):
+class Finalized(Generic[Recording]):
     raw: dict[str, float]  # each entry's own loss
     loss: float  # normalised and weighted; carries neither replay factor
     metrics: dict[str, float]
-    microbatches: list[Replayable[Kept]]
+    microbatches: list[Replayable[Recording]]
 
 
-class GradCache(Generic[Kept]):
+class GradCache(Generic[Recording]):
     """Serves one update. `ids` are this rank's videos in the order they will arrive; `selected` is global."""
 
     def __init__(self, ranks: Ranks, population: int, ids: Sequence[int], selected: Sequence[int]) -> None:
@@ -58,11 +58,11 @@ class GradCache(Generic[Kept]):
         self.selected = set(selected)
         self._count = 0
         self._rows: Features = {}
-        self._kept: list[tuple[slice, Kept]] = []
-        self._result: Finalized[Kept] | None = None
+        self._kept: list[tuple[slice, Recording]] = []
+        self._result: Finalized[Recording] | None = None
         self._closed = False
 
-    def add(self, ids: Sequence[int], features: Mapping[str, Tensor], kept: Kept | None = None) -> None:
+    def add(self, ids: Sequence[int], features: Mapping[str, Tensor], kept: Recording | None = None) -> None:
         """Copy in a microbatch. Selected videos come with what replay needs. A refusal changes nothing."""
         span = slice(self._count, self._count + len(ids))
         self._check(list(ids), span, features, kept is not None)
@@ -90,7 +90,7 @@ class GradCache(Generic[Kept]):
         if any((position in self.selected) != has_kept for position in ids):
             raise CacheError(f"Replay state must come with the selected videos and only with them; got ids {ids}.")
 
-    def finalize(self, objective: Objective) -> Finalized[Kept]:
+    def finalize(self, objective: Objective) -> Finalized[Recording]:
         """Score all videos of all ranks. A second call returns the same result."""
         if self._closed:
             raise CacheError("This GradCache's update is over.")
@@ -114,7 +114,7 @@ class GradCache(Generic[Kept]):
                 raise NonFiniteError(f"the {broken[0]} features on rank {rank} are not finite")
         return [report[0] for report in reports]
 
-    def _finalize(self, objective: Objective, ids_by_rank: list[list[int]]) -> Finalized[Kept]:
+    def _finalize(self, objective: Objective, ids_by_rank: list[list[int]]) -> Finalized[Recording]:
         ranks = self.ranks
         arrival = [position for ids in ids_by_rank for position in ids]
         order = None if arrival == sorted(arrival) else torch.tensor(arrival).argsort().to(ranks.device)

@@ -11,7 +11,7 @@ from losses.protocols import Comparison, FeatureLoss, LossTerm
 from models.rollout import joined
 from trainer.data.sampler import BatchPlan, Microbatch, draw_clips
 from trainer.networks.drift import Drift
-from trainer.networks.pipeline import Kept, Pause, Pipeline
+from trainer.networks.pipeline import Pause, Pipeline, Recording
 from trainer.objectives.gradcache import Finalized, GradCache, Objective
 from trainer.reference.corpus import References, to_device
 from trainer.runtime.ranks import Ranks
@@ -42,36 +42,36 @@ class Matching:
     def work(self, update: int) -> list[Microbatch]:
         return self.plan.microbatches(update, self.ranks.rank, self.ranks.size, self.micro)
 
-    def open(self, update: int) -> GradCache[Kept]:
+    def open(self, update: int) -> GradCache[Recording]:
         ids = [position for microbatch in self.work(update) for position in microbatch.ids]
         return GradCache(self.ranks, self.plan.population, ids, self.plan.selected)
 
-    def forward(self, update: int, cache: GradCache[Kept], pause: Pause) -> Finalized[Kept]:
+    def forward(self, update: int, cache: GradCache[Recording], pause: Pause) -> Finalized[Recording]:
         """Collect and finalize, while another thread reads the reference rows."""
         with ThreadPoolExecutor(1) as reader:
             rows = reader.submit(self._reference_rows, update)
             self.collect(update, cache, pause)
-            with self.pipeline.perception.phases("loss"):
+            with self.pipeline.feature_path.phases("loss"):
                 return cache.finalize(self._objective(update, rows.result))
 
-    def collect(self, update: int, cache: GradCache[Kept], pause: Pause) -> None:
+    def collect(self, update: int, cache: GradCache[Recording], pause: Pause) -> None:
         prompts, work = self.prompts(update), self.work(update)
         for done, microbatch in enumerate(work):
             pause("collect", done / len(work))
             clips = [prompts[position] for position in microbatch.ids]
             seeds = self.plan.noise_seeds(update, microbatch.ids)
             chunks = self.pipeline.generate(clips, seeds, microbatch.exit_index)
-            features, pixels = self.pipeline.perception.features(
+            features, pixels = self.pipeline.feature_path.features(
                 joined(chunks), self.references.targets, self.keep_pixels and microbatch.selected
             )
-            kept = Kept(clips, chunks, pixels) if microbatch.selected else None
+            kept = Recording(clips, chunks, pixels) if microbatch.selected else None
             with self.ranks.together():
                 cache.add(
                     microbatch.ids, features, kept.to(torch.device("cpu")) if kept and self.offload_kept else kept
                 )
             del chunks, features, kept
 
-    def replay(self, result: Finalized[Kept], pause: Pause) -> Drift:
+    def replay(self, result: Finalized[Recording], pause: Pause) -> Drift:
         drift, work = Drift(), result.microbatches
         for done, microbatch in enumerate(work):
             pause("replay", done / len(work))

@@ -103,18 +103,18 @@ def released_settings(matching: Matching, config: Config) -> Iterator[None]:
 
 def released_gradient(matching: Matching, config: Config, update: int) -> GradientSet:
     pipeline, ranks, plan = matching.pipeline, matching.ranks, matching.plan
-    perception, prompts, work = pipeline.perception, matching.prompts(update), matching.work(update)
+    feature_path, prompts, work = pipeline.feature_path, matching.prompts(update), matching.work(update)
 
     def rolled_out(microbatch: Microbatch, grad: bool) -> Tensor:
         clips, seeds = [prompts[position] for position in microbatch.ids], plan.noise_seeds(update, microbatch.ids)
-        with perception.phases("replay" if grad else "rollout"):
+        with feature_path.phases("replay" if grad else "rollout"):
             return whole_rollout(pipeline, clips, seeds, microbatch.exit_index, grad)
 
     with released_settings(matching, config):
         # Keeping the pixels gives it the release's count of decoder passes without the decoder's whole graph.
-        first = [perception.features(rolled_out(m, False), matching.references.targets, m.selected) for m in work]
+        first = [feature_path.features(rolled_out(m, False), matching.references.targets, m.selected) for m in work]
         ids = [position for microbatch in work for position in microbatch.ids]
-        with perception.phases("loss"):
+        with feature_path.phases("loss"):
             own = {entry: torch.cat([features[entry] for features, _ in first]) for entry in first[0][0]}
             cotangents = {entry: _cotangents(matching, update, entry, rows, ids) for entry, rows in own.items()}
         factor = plan.population / plan.gradient * ranks.size / len(cotangents)
@@ -122,8 +122,8 @@ def released_gradient(matching: Matching, config: Config, update: int) -> Gradie
             if microbatch.selected:
                 latents, rows = rolled_out(microbatch, True), [i - plan.selected.start for i in microbatch.ids]
                 scaled = {entry: factor * cotangent[rows] for entry, cotangent in cotangents.items()}
-                pulled = perception.pull_back(latents.detach(), scaled, features, Drift(), pixels)
-                with perception.phases("replay"):
+                pulled = feature_path.pull_back(latents.detach(), scaled, features, Drift(), pixels)
+                with feature_path.phases("replay"):
                     pipeline.student.backward(latents, pulled, last=True)
     return GradientSet.take(pipeline.student.parameters, ranks, config.fsdp.replicas)
 

@@ -48,13 +48,13 @@ def _summary(folder: Path) -> Callable[[], Any]:
     import torch
 
     from trainer.reference.summary import Recipe, Rows, fit_summary
-    from trainer.storage.tensor_store import Shelf
+    from trainer.storage.tensor_store import TensorStore
 
-    shelf, keys = Shelf(folder / "features", shard_bytes=16 << 20), [str(row) for row in range(1000)]
+    store, keys = TensorStore(folder / "features", shard_bytes=16 << 20), [str(row) for row in range(1000)]
     for key in keys:
-        shelf.put(key, torch.randn(SUMMARY_LIMIT // len(keys)))  # four bytes each
-    shelf.flush()
-    rows, recipe = Rows(shelf, keys[50:], keys[:50], None), Recipe(256, 1.0, (1.0,), 1.0)
+        store.put(key, torch.randn(SUMMARY_LIMIT // len(keys)))  # four bytes each
+    store.flush()
+    rows, recipe = Rows(store, keys[50:], keys[:50], None), Recipe(256, 1.0, (1.0,), 1.0)
     return lambda: fit_summary(folder / "summary", rows, recipe, SUMMARY_LIMIT, torch.device("cpu"))
 
 
@@ -65,14 +65,14 @@ def _extraction(folder: Path, count: int) -> Callable[[], Any]:
     from trainer.config.load import load_config
     from trainer.reference.bank import Bank
     from trainer.reference.extract import ClipEncoder
-    from trainer.reference.sources import find_clips
-    from trainer.storage.tensor_store import Shelf
+    from trainer.reference.intake import find_clips
+    from trainer.storage.tensor_store import TensorStore
 
     sizes = ["video.frames=8", "video.height=64", "video.width=64", "batch.micro=16", f"data.shapes={count}"]
     config, device = load_config(["experiment=smoke", *sizes]), torch.device("cpu")
     clips, frozen = find_clips(config, Bank(folder))[0], build_frozen(config, device)
-    shelves = {entry: Shelf(folder / entry) for entry in frozen.extractor.entries}
-    return lambda: ClipEncoder(config, frozen.extractor, frozen.codec, device).extract(clips, shelves)
+    stores = {entry: TensorStore(folder / entry) for entry in frozen.extractor.entries}
+    return lambda: ClipEncoder(config, frozen.extractor, frozen.codec, device).extract(clips, stores)
 
 
 def _long_video(folder: Path, minutes: int) -> Callable[[], Any]:

@@ -18,7 +18,7 @@ from trainer.assembly.step import build_pipeline
 from trainer.assembly.student import choose_trainable
 from trainer.config.schema import Config
 from trainer.networks.drift import Drift
-from trainer.networks.pipeline import Kept, Pipeline
+from trainer.networks.pipeline import Pipeline, Recording
 from trainer.networks.student import Student
 from trainer.objectives.continuation import Continuation
 from trainer.performance.synthetic import CLIPS, landmark_count, monte_carlo_share, random_corpus
@@ -95,7 +95,7 @@ def probe(config: Config, gpus: int, rows: int) -> Probe:
         pipeline = build_pipeline(config, student, frozen, random_corpus(config, frozen.codec.channels), training=True)
         student.tally = Tally()
         phases = TalliedPhases(student.tally)
-        pipeline = replace(pipeline, perception=replace(pipeline.perception, phases=phases))
+        pipeline = replace(pipeline, feature_path=replace(pipeline.feature_path, phases=phases))
         with student.tally:
             _trace_microbatch(result, config, pipeline, student, phases, frozen, rows)
         result.peaks = dict(phases.peaks)
@@ -135,7 +135,7 @@ def _trace_microbatch(
         chunks = []  # the last exit's are freed before the next are made
         chunks = pipeline.generate(clips, clips, exit_index)
     result.calls, student.known = student.calls / exits, None
-    features = pipeline.perception.features(joined(chunks), frozen.weights)[0]
+    features = pipeline.feature_path.features(joined(chunks), frozen.weights)[0]
     result.collect_flops = per_video()
     result.collect_flops["rollout"] /= exits
     result.widths = {entry: tensor[0].numel() for entry, tensor in features.items()}
@@ -146,14 +146,14 @@ def _trace_microbatch(
         pixels = torch.empty(rows, 3, video.frames, video.height, video.width, dtype=DTYPES[config.precision.codec])
         result.pixel_bytes = pixels[0].nbytes
     cotangents = {entry: torch.empty_like(tensor) for entry, tensor in features.items()}
-    pipeline.backward(Kept(clips, chunks, pixels), cotangents, features, Drift(), last=True)
+    pipeline.backward(Recording(clips, chunks, pixels), cotangents, features, Drift(), last=True)
     result.replay_flops = per_video()
     del chunks, pixels, features, cotangents
 
     if (space := config.continuation.space) is not None:
         corpus: Any = pipeline.corpus
         if space != LATENTS:
-            shape = pipeline.perception.features(corpus.features(LATENTS, [0]), [space])[0][space].shape[1:]
+            shape = pipeline.feature_path.features(corpus.features(LATENTS, [0]), [space])[0][space].shape[1:]
             corpus.rows[space] = torch.empty(shape).expand(CLIPS, *shape)
             per_video()
         continuation = Continuation(pipeline, Ranks(CPU), 0, space, rows, False)

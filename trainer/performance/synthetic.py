@@ -85,7 +85,7 @@ def random_references(config: Config, ranks: Ranks, student: Student, frozen: Fr
     latents = torch.cat([joined(pipeline.generate([clip], [clip], 0)) for clip in (0, 1)])
     wanted = {*frozen.weights, config.continuation.space or LATENTS}
     spaces, targets = {}, {}
-    for entry, (first, second) in pipeline.perception.features(latents, wanted)[0].items():
+    for entry, (first, second) in pipeline.feature_path.features(latents, wanted)[0].items():
         sigma, centre = float((first - second).norm()), (first + second) / 2
         spread = sigma / (2 * centre.numel()) ** 0.5
         corpus.rows[entry] = (centre.cpu() + spread * torch.randn(CLIPS, *centre.shape)).float()

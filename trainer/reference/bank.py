@@ -18,7 +18,7 @@ from trainer.data.manifest import BANK_MARKER
 from trainer.errors import UserError
 from trainer.reference.catalogue import Clip
 from trainer.storage.files import read_json, read_json_lines, remove_partials, short_hash, write_json
-from trainer.storage.tensor_store import Shelf
+from trainer.storage.tensor_store import TensorStore
 
 log = logging.getLogger(__name__)
 
@@ -69,19 +69,19 @@ class Bank:
     def clips(self) -> list[Clip]:
         return [Clip(**record) for record in read_json_lines(self.folder / "clips.jsonl")]
 
-    def shelf(self, kind: str, fingerprint: Fingerprint) -> Shelf:
+    def store(self, kind: str, fingerprint: Fingerprint) -> TensorStore:
         """Other weights or preprocessing give another folder, so stale features cannot be read."""
-        return Shelf(self.folder / kind / digest_json(fingerprint))
+        return TensorStore(self.folder / kind / digest_json(fingerprint))
 
-    def label(self, shelf: Shelf, name: str, fingerprint: Fingerprint) -> None:
-        if not (shelf.folder / LABEL).exists():
-            write_json(shelf.folder / LABEL, {"name": name, "fingerprint": fingerprint})
+    def label(self, store: TensorStore, name: str, fingerprint: Fingerprint) -> None:
+        if not (store.folder / LABEL).exists():
+            write_json(store.folder / LABEL, {"name": name, "fingerprint": fingerprint})
 
-    def mismatch(self, shelf: Shelf, name: str, fingerprint: Fingerprint) -> str | None:
+    def mismatch(self, store: TensorStore, name: str, fingerprint: Fingerprint) -> str | None:
         """How the closest features stored under `name` differ from the wanted ones."""
-        if (shelf.folder / LABEL).exists():
+        if (store.folder / LABEL).exists():
             return None
-        labels = [read_json(file) for file in shelf.folder.parent.glob(f"*/{LABEL}")]
+        labels = [read_json(file) for file in store.folder.parent.glob(f"*/{LABEL}")]
         found = [differences(flattened(x["fingerprint"]), flattened(fingerprint)) for x in labels if x["name"] == name]
         return "; ".join(min(found, key=len).values()) if found else None
 
@@ -94,10 +94,10 @@ class BankCorpus:
     """One side of the split."""
 
     clips: list[Clip]
-    shelves: dict[str, Shelf]
-    text_shelf: Shelf
+    stores: dict[str, TensorStore]
+    text_store: TensorStore
     positions: int
-    prompt_shelf: Shelf | None
+    prompt_store: TensorStore | None
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -109,16 +109,16 @@ class BankCorpus:
         return [caption_key(self.clips[clip].caption) for clip in clips]
 
     def text(self, clips: Sequence[int]) -> Tensor:
-        return padded(self.text_shelf.get(self._captions(clips)), self.positions)
+        return padded(self.text_store.get(self._captions(clips)), self.positions)
 
     def prompts(self, clips: Sequence[int]) -> Tensor | None:
-        return None if self.prompt_shelf is None else self.prompt_shelf.matrix(self._captions(clips))
+        return None if self.prompt_store is None else self.prompt_store.matrix(self._captions(clips))
 
     def features(self, entry: str, clips: Sequence[int]) -> Tensor:
-        return torch.stack(self.shelves[entry].get(self.ids(clips))).float()
+        return torch.stack(self.stores[entry].get(self.ids(clips))).float()
 
     def columns(self, entry: str, clips: Sequence[int], columns: slice) -> Tensor:
-        return self.shelves[entry].matrix(self.ids(clips), columns)
+        return self.stores[entry].matrix(self.ids(clips), columns)
 
 
 def padded(embeddings: Sequence[Tensor], positions: int) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 
 from models.hub import digest_json
 from trainer.config.schema import Data, Video
-from trainer.data.manifest import Listing, Rejection, Source
+from trainer.data.manifest import CaptionedFile, Listing, Rejection
 from trainer.data.parallel import in_parallel
 from trainer.data.video import Cut, UnusableError, find_cuts
 from trainer.errors import UserError
@@ -80,7 +80,7 @@ class Scanner:
                 clips += [Clip(record["video"], start, *source, frames=tuple(f)) for start, f in record["cuts"]]
         return sorted(clips, key=lambda clip: (clip.video, clip.start))
 
-    def _record(self, source: Source) -> dict[str, Any]:
+    def _record(self, source: CaptionedFile) -> dict[str, Any]:
         try:
             status = os.stat(source.path)
             stamp = (source.path, status.st_size, status.st_mtime_ns)

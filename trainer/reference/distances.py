@@ -1,4 +1,4 @@
-"""All pairwise distances of a shelf's rows, computed and kept out of core."""
+"""All pairwise distances of a store's rows, computed and kept out of core."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from losses.kernels import squared_distances
-from trainer.storage.tensor_store import Shelf
+from trainer.storage.tensor_store import TensorStore
 
 DOUBLE = 8
 
@@ -27,11 +27,11 @@ class DistanceFile:
         self.scratch.readinto(rows.data.cast("B"))  # type: ignore[attr-defined]
         return torch.from_numpy(rows)
 
-    def fill(self, shelf: Shelf, keys: Sequence[str], centre: Tensor, rows: int) -> None:
+    def fill(self, store: TensorStore, keys: Sequence[str], centre: Tensor, rows: int) -> None:
         """Two blocks of `rows` rows are in memory at a time. Float64 keeps the result independent of `rows`."""
 
         def block(start: int) -> Tensor:
-            return shelf.matrix(keys[start : start + rows], dtype=torch.float64).to(centre.device).sub_(centre)
+            return store.matrix(keys[start : start + rows], dtype=torch.float64).to(centre.device).sub_(centre)
 
         for start in range(0, self.count, rows):
             left = block(start)

@@ -1,4 +1,4 @@
-"""Filling the bank's shelves: features of clips and embeddings of captions."""
+"""Filling the bank's stores: features of clips and embeddings of captions."""
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from trainer.reference.catalogue import Clip, by_video
 from trainer.reference.corpus import LATENTS
 from trainer.runtime.precision import DTYPES, master_dtype
 from trainer.runtime.ranks import cores_per_rank
-from trainer.storage.tensor_store import Shelf
+from trainer.storage.tensor_store import TensorStore
 from trainer.tracking.console import progress
 
 DECODE_TASK_BYTES = 512 << 20  # of clips from one file that a worker holds at once
@@ -76,12 +76,12 @@ class ClipEncoder:
     def _stored(self, features: Tensor) -> Tensor:
         return features.to(DTYPES["bf16" if self.config.data.feature_dtype == "bfloat16" else "fp32"])
 
-    def extract(self, clips: Sequence[Clip], shelves: Mapping[str, Shelf]) -> list[Rejection]:
+    def extract(self, clips: Sequence[Clip], stores: Mapping[str, TensorStore]) -> list[Rejection]:
         """Store what these clips lack. A file that fails is returned, and the rest go on."""
         failures: list[Rejection] = []
         decoded = iter(progress(decode_clips(clips, self.config, failures), "Extracting", len(clips)))
         while batch := list(itertools.islice(decoded, self.config.batch.encode_rows)):
-            wanted = [entry for entry, shelf in shelves.items() if any(clip.id not in shelf for clip, _ in batch)]
+            wanted = [entry for entry, store in stores.items() if any(clip.id not in store for clip, _ in batch)]
             features = self(self.pixels([frames for _, frames in batch]), wanted)
             stored = {entry: self._stored(tensor).cpu() for entry, tensor in features.items()}
             for row, (clip, _) in enumerate(batch):
@@ -89,10 +89,10 @@ class ClipEncoder:
                     failures.append(Rejection(clip.source, "features not finite", broken[0]))
                     continue
                 for entry in wanted:
-                    if clip.id not in shelves[entry]:
-                        shelves[entry].put(clip.id, stored[entry][row])
-        for shelf in shelves.values():
-            shelf.flush()
+                    if clip.id not in stores[entry]:
+                        stores[entry].put(clip.id, stored[entry][row])
+        for store in stores.values():
+            store.flush()
         return failures
 
 
@@ -111,10 +111,10 @@ def decode_clips(clips: Sequence[Clip], config: Config, failures: list[Rejection
     return itertools.chain.from_iterable(in_parallel(decode, tasks, workers(config)))
 
 
-def embed_texts(encoder: TextEncoder, texts: Sequence[str], shelf: Shelf, device: torch.device) -> None:
+def embed_texts(encoder: TextEncoder, texts: Sequence[str], store: TensorStore, device: torch.device) -> None:
     """The encoder's weights are in memory only during this call."""
     if texts:
         embeddings = progress(encoder.encode(texts, device), "Embedding text", len(texts))
         for embedding, text in zip(embeddings, texts, strict=True):
-            shelf.put(caption_key(text), embedding)
-        shelf.flush()
+            store.put(caption_key(text), embedding)
+        store.flush()

@@ -13,7 +13,7 @@ from trainer.data.manifest import Rejection
 from trainer.data.mp4 import write_mp4
 from trainer.data.parallel import in_parallel
 from trainer.errors import UserError
-from trainer.reference import sources
+from trainer.reference import intake
 from trainer.reference.bank import Bank, BankCorpus, caption_key
 from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, split
 from trainer.reference.extract import ClipEncoder, decode_clips, embed_texts, workers
@@ -21,7 +21,7 @@ from trainer.reference.pictures import write_contact_sheet
 from trainer.reference.summary import Recipe, Rows, Summary, fit_summary
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import remove, require_space, size_text
-from trainer.storage.tensor_store import Shelf, is_intact
+from trainer.storage.tensor_store import TensorStore, is_intact
 
 log = logging.getLogger(__name__)
 
@@ -54,18 +54,18 @@ class Preparation:
         self.fingerprints: dict[str, Fingerprint] = ranks.on_main(
             lambda: encode.fingerprints() | {name: encoder.fingerprint() for name, encoder in texts.items()}
         )
-        self.shelves = {
-            name: self.bank.shelf("text" if name in texts else "features", fingerprint)
+        self.stores = {
+            name: self.bank.store("text" if name in texts else "features", fingerprint)
             for name, fingerprint in self.fingerprints.items()
         }
-        self.features = {name: shelf for name, shelf in self.shelves.items() if name not in texts}
-        self.alone = ranks.on_main(lambda: sources.uses_bank_alone(config, self.bank))
+        self.features = {name: store for name, store in self.stores.items() if name not in texts}
+        self.alone = ranks.on_main(lambda: intake.uses_bank_alone(config, self.bank))
         self.rejected: list[Rejection] = []  # on rank 0
 
     def run(self, wanted: Mapping[str, Wanted]) -> Prepared:
         ranks = self.ranks
         # Outside the lock, so that many runs can check a shared bank at the same time.
-        damaged = [shard for shelf in self.shelves.values() for shard in self._damaged(shelf)]
+        damaged = [shard for store in self.stores.values() for shard in self._damaged(store)]
         with ExitStack() as stack:
             ranks.on_main(lambda: stack.enter_context(self.bank.locked()))
             ranks.on_main(lambda: self._set_aside(damaged))
@@ -80,10 +80,10 @@ class Preparation:
         digests |= {f"{name}.model": digest_json(fingerprint) for name, fingerprint in self.fingerprints.items()}
         return Prepared(self.bank, train, held_out, summaries, digests)
 
-    def _damaged(self, shelf: Shelf) -> list[Path]:
+    def _damaged(self, store: TensorStore) -> list[Path]:
         if not self.config.data.verify:
             return []
-        shards = self.ranks.share(self.ranks.on_main(shelf.shards))
+        shards = self.ranks.share(self.ranks.on_main(store.shards))
 
         def sound(shard: Path) -> bool:
             try:
@@ -109,8 +109,8 @@ class Preparation:
         if self.alone:
             log.info("data.path is not set, so the bank %s is used as it stands.", self.bank.folder)
             return self.bank.clips()
-        clips, self.rejected = sources.find_clips(self.config, self.bank)
-        sources.record_rejections(self.bank, clips, self.rejected)
+        clips, self.rejected = intake.find_clips(self.config, self.bank)
+        intake.record_rejections(self.bank, clips, self.rejected)
         try:
             return split(clips, self.config.data)[0]
         except UserError as error:
@@ -124,21 +124,21 @@ class Preparation:
             own = [clip for group in self.ranks.share(by_video(todo)) for clip in group]
             failures = self.encode.extract(own, self.features)
         failures = [failure for found in self.ranks.gather(failures) for failure in found]
-        for shelf in self.features.values():
-            shelf.refresh()
+        for store in self.features.values():
+            store.refresh()
         failed = {failure.source: failure for failure in failures}
         clips = [clip for clip in clips if clip.source not in failed]
         self.rejected += failed.values()
-        self.ranks.on_main(lambda: sources.record_rejections(self.bank, clips, self.rejected))
+        self.ranks.on_main(lambda: intake.record_rejections(self.bank, clips, self.rejected))
         return split(clips, self.config.data)[0]
 
     def _plan_extraction(self, clips: list[Clip]) -> list[Clip]:
-        lacking = {name: {c.id for c in clips if c.id not in shelf} for name, shelf in self.features.items()}
+        lacking = {name: {c.id for c in clips if c.id not in store} for name, store in self.features.items()}
         lacking = {name: ids for name, ids in lacking.items() if ids}
         if not lacking:
             return []
         for name in lacking:
-            self._open_shelf(name, can_compute=not self.alone)
+            self._open_store(name, can_compute=not self.alone)
         sizes = self.encode.bytes_per_clip(lacking)
         needed = sum(sizes[name] * len(ids) for name, ids in lacking.items())
         todo = [clip for clip in clips if any(clip.id in ids for ids in lacking.values())]
@@ -147,9 +147,9 @@ class Preparation:
         remove(self.bank.folder / "contact_sheet.png")
         return todo
 
-    def _open_shelf(self, name: str, can_compute: bool = True) -> None:
-        """Make ready to add to a shelf, saying why stored features of that name will not do."""
-        mismatch = self.bank.mismatch(self.shelves[name], name, self.fingerprints[name])
+    def _open_store(self, name: str, can_compute: bool = True) -> None:
+        """Make ready to add to a store, saying why stored features of that name will not do."""
+        mismatch = self.bank.mismatch(self.stores[name], name, self.fingerprints[name])
         problem = f"holds {name} made with other settings ({mismatch})" if mismatch else f"lacks {name} for some clips"
         if not can_compute:
             raise UserError(
@@ -158,22 +158,22 @@ class Preparation:
         self.bank.require_writable(problem)
         if mismatch:
             log.warning("The bank %s. They are kept, and new ones are computed.", problem)
-        self.bank.label(self.shelves[name], name, self.fingerprints[name])
+        self.bank.label(self.stores[name], name, self.fingerprints[name])
 
     def _embed(self, clips: list[Clip]) -> None:
         captions = sorted({clip.caption for clip in clips})
 
         def plan(name: str) -> list[str]:
-            lacking = [caption for caption in captions if caption_key(caption) not in self.shelves[name]]
+            lacking = [caption for caption in captions if caption_key(caption) not in self.stores[name]]
             if lacking:
-                self._open_shelf(name)
+                self._open_store(name)
             return lacking
 
         for name, encoder in self.texts.items():
             lacking = self.ranks.on_main(lambda name=name: plan(name))  # type: ignore[misc]
             with self.ranks.together():
-                embed_texts(encoder, self.ranks.share(lacking), self.shelves[name], self.ranks.device)
-            self.shelves[name].refresh()
+                embed_texts(encoder, self.ranks.share(lacking), self.stores[name], self.ranks.device)
+            self.stores[name].refresh()
 
     def _record(self, clips: list[Clip]) -> None:
         config, bank = self.config, self.bank
@@ -185,7 +185,7 @@ class Preparation:
         log.info("%s from %d videos, split %s.", counts, len(by_video(clips)), split(clips, config.data)[1])
         if self.rejected:
             log.warning("Rejected: %s. See %s.", count_reasons(self.rejected), bank.folder / "rejected.jsonl")
-        sources.record_clips(bank, clips)
+        intake.record_clips(bank, clips)
         if not bank.writable:
             return
         geometry = config.video.model_dump()
@@ -200,7 +200,7 @@ class Preparation:
     def _corpus(self, clips: list[Clip]) -> BankCorpus:
         positions = self.texts["text_encoder"].positions
         return BankCorpus(
-            clips, self.features, self.shelves["text_encoder"], positions, self.shelves.get("prompt_encoder")
+            clips, self.features, self.stores["text_encoder"], positions, self.stores.get("prompt_encoder")
         )
 
     def _recipes(self, clips: list[Clip], wanted: Mapping[str, Wanted]) -> dict[str, Recipe]:
@@ -221,13 +221,13 @@ class Preparation:
         self, train: BankCorpus, held_out: BankCorpus, recipes: dict[str, Recipe], wanted: Mapping[str, Wanted]
     ) -> dict[str, Summary]:
         clips = _digest_clips(train.clips + held_out.clips)
-        with_prompts = {entry for entry in recipes if train.prompt_shelf is not None and not wanted[entry].judge}
+        with_prompts = {entry for entry in recipes if train.prompt_store is not None and not wanted[entry].judge}
         folders = {}
         for entry, recipe in recipes.items():
             text = self.fingerprints["prompt_encoder"] if entry in with_prompts else None
             name = digest_json([self.fingerprints[entry], text, clips, asdict(recipe)])
             folders[entry] = self.bank.folder / "summaries" / name
-            for shard in self._damaged(Shelf(folders[entry])):
+            for shard in self._damaged(TensorStore(folders[entry])):
                 self.bank.require_writable(f"its shard {shard} is damaged")
                 log.warning("The shard %s is damaged; its summary will be fitted again.", shard)
                 self.ranks.on_main(lambda: remove(shard.parent))  # noqa: B023

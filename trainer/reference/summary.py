@@ -19,7 +19,7 @@ from trainer.reference.corpus import Space
 from trainer.reference.distances import DOUBLE, DistanceFile, JointDistances
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import atomic, read_json, require_space, size_text, write_json
-from trainer.storage.tensor_store import Shelf
+from trainer.storage.tensor_store import TensorStore
 
 BANDWIDTH_SAMPLE = 2048
 FACTS = "summary.json"
@@ -37,7 +37,7 @@ class Recipe:
 class Rows:
     """What a summary is fitted to, and checked on."""
 
-    shelf: Shelf
+    store: TensorStore
     train: Sequence[str]
     held_out: Sequence[str]
     prompts: Tensor | None  # of the training clips, then the held-out ones
@@ -59,35 +59,35 @@ def block_rows(width: int, count: int, landmarks: int, limit: int) -> int:
 
 def fit_summary(folder: Path, source: Rows, recipe: Recipe, memory_limit: int, device: torch.device) -> None:
     keys, train = [*source.train, *source.held_out], len(source.train)
-    width = math.prod(source.shelf.shape(keys[0]))
+    width = math.prod(source.store.shape(keys[0]))
     rows = block_rows(width, len(keys), recipe.landmarks, memory_limit)
     folder.parent.mkdir(parents=True, exist_ok=True)
     needed = DOUBLE * len(keys) ** 2 + 4 * width * recipe.landmarks
     require_space(folder.parent, needed, "The summary needs", "Free space or move data.cache.")
 
     with atomic(folder) as partial, tempfile.TemporaryFile(dir=folder.parent) as scratch:
-        centre = _mean(source.shelf, source.train, rows).float()
+        centre = _mean(source.store, source.train, rows).float()
         file = DistanceFile(scratch, len(keys))
-        file.fill(source.shelf, keys, centre.to(device, torch.float64), rows)
+        file.fill(source.store, keys, centre.to(device, torch.float64), rows)
         kernel, prompt_scale = _bandwidths(JointDistances(file, range(train), train), source.prompts, recipe, rows)
         prompts = source.prompts.double() * prompt_scale if source.prompts is not None and prompt_scale else None
         fit = fit_nystrom(JointDistances(file, range(train), train, prompts), kernel, recipe.landmarks, rows)
         error = summary_error(fit, kernel, JointDistances(file, range(train, len(keys)), train, prompts), rows)
 
-        shelf = Shelf(partial, shard_bytes=4 * width * rows)
-        _store_landmarks(shelf, source, fit.clusters, centre, rows)
-        shelf.put("centre", centre)
-        shelf.put("coefficients", fit.coefficients)
+        store = TensorStore(partial, shard_bytes=4 * width * rows)
+        _store_landmarks(store, source, fit.clusters, centre, rows)
+        store.put("centre", centre)
+        store.put("coefficients", fit.coefficients)
         if prompts is not None:
-            shelf.put("prompts", fit.clusters.mean_over_members(prompts[:train].T).T)
-        shelf.flush()
+            store.put("prompts", fit.clusters.mean_over_members(prompts[:train].T).T)
+        store.flush()
         facts = {"sigma": kernel.sigma, "multiples": kernel.multiples, "prompt_scale": prompt_scale, "width": width}
         facts |= {"landmarks": len(fit.coefficients), "reference_mean": fit.reference_mean, **asdict(error)}
         write_json(partial / FACTS, facts)
 
 
-def _mean(shelf: Shelf, keys: Sequence[str], rows: int) -> Tensor:
-    sums = (shelf.matrix(block, dtype=torch.float64).sum(0) for block in batches(keys, rows))
+def _mean(store: TensorStore, keys: Sequence[str], rows: int) -> Tensor:
+    sums = (store.matrix(block, dtype=torch.float64).sum(0) for block in batches(keys, rows))
     return sum(sums, torch.zeros((), dtype=torch.float64)) / len(keys)
 
 
@@ -108,10 +108,10 @@ def _bandwidths(distances: JointDistances, prompts: Tensor | None, recipe: Recip
     return Kernel(sigma, recipe.multiples), sigma / text_sigma if text_sigma else 0.0
 
 
-def _store_landmarks(shelf: Shelf, source: Rows, clusters: Clusters, centre: Tensor, rows: int) -> None:
+def _store_landmarks(store: TensorStore, source: Rows, clusters: Clusters, centre: Tensor, rows: int) -> None:
     for label in range(len(clusters.sizes)):
         members = [source.train[index] for index in (clusters.labels == label).nonzero()[:, 0].tolist()]
-        shelf.put(str(label), (_mean(source.shelf, members, rows) - centre).float())
+        store.put(str(label), (_mean(source.store, members, rows) - centre).float())
 
 
 class Summary:
@@ -119,20 +119,20 @@ class Summary:
 
     def __init__(self, folder: Path) -> None:
         self.facts: dict[str, Any] = read_json(folder / FACTS)
-        self.shelf = Shelf(folder)
+        self.store = TensorStore(folder)
         self.error = SummaryError(self.facts["squared_bias"], self.facts["variance"])
         self.kernel = Kernel(self.facts["sigma"], tuple(self.facts["multiples"]))
 
     def space(self, ranks: Ranks, dtype: torch.dtype) -> Space:
         columns = ranks.columns(self.facts["width"])
-        centre = self.shelf.matrix(["centre"], columns, dtype)[0].to(ranks.device)
+        centre = self.store.matrix(["centre"], columns, dtype)[0].to(ranks.device)
         return Space(columns, centre, self.kernel, self.facts["prompt_scale"])
 
     def target(self, space: Space, share: float, weight: float, home: torch.device) -> Target:
         # A pure Monte Carlo loss never looks at the landmarks.
         count = self.facts["landmarks"] if share < 1 else 1
-        features = self.shelf.matrix([str(label) for label in range(count)], space.columns, space.centre.dtype)
-        prompts = self.shelf.get(["prompts"])[0][:count].to(home) if space.prompt_scale else None
-        coefficients = self.shelf.get(["coefficients"])[0][:count].to(space.centre.device)
+        features = self.store.matrix([str(label) for label in range(count)], space.columns, space.centre.dtype)
+        prompts = self.store.get(["prompts"])[0][:count].to(home) if space.prompt_scale else None
+        coefficients = self.store.get(["coefficients"])[0][:count].to(space.centre.device)
         landmarks = Points(features.to(home), prompts)
         return Target(self.kernel, landmarks, coefficients, self.facts["reference_mean"], share, weight)

@@ -39,7 +39,7 @@ def _mapped(shard: Path) -> Iterator[Any]:
         raise UserError(f"The shard {shard} is damaged ({error}). Delete it and prepare the bank again.") from error
 
 
-class Shelf:
+class TensorStore:
     def __init__(self, folder: Path, shard_bytes: int = SHARD_BYTES) -> None:
         self.folder = folder
         self.shard_bytes = shard_bytes

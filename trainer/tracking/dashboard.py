@@ -3,13 +3,13 @@
 from typing import Any
 
 from trainer.config.commands import Dashboard
-from trainer.config.schema import Config, Encoder
+from trainer.config.schema import Config, EncoderSettings
 from trainer.errors import UserError
 from trainer.runtime.phases import PHASES
 from trainer.tracking.wandb_run import AXIS, VIDEOS, resolve_mode
 
 
-def _entries(encoders: dict[str, Encoder]) -> list[str]:
+def _entries(encoders: dict[str, EncoderSettings]) -> list[str]:
     """The scored entries, from the config alone, so that no model has to load."""
     entries = []
     for name, spec in encoders.items():

@@ -9,7 +9,7 @@ from trainer.checkpoint.ema import Ema
 from trainer.config.schema import Diagnostics
 from trainer.networks.drift import Drift
 from trainer.networks.gradients import GradientSet
-from trainer.networks.pipeline import Kept, Pause
+from trainer.networks.pipeline import Pause, Recording
 from trainer.networks.student import Shards, Student
 from trainer.objectives.continuation import Continuation
 from trainer.objectives.diagnostics import gradient_noise
@@ -74,7 +74,7 @@ class Step:
                 cache.discard()
         return metrics | self.phases.report()
 
-    def gradient(self, update: int, cache: GradCache[Kept] | None, metrics: Metrics, pause: Pause) -> GradientSet:
+    def gradient(self, update: int, cache: GradCache[Recording] | None, metrics: Metrics, pause: Pause) -> GradientSet:
         """The raw gradient of the whole objective, before clipping."""
         gradient = None if cache is None else self._mmd_gradient(update, cache, metrics, pause)
         if self.continuation:
@@ -86,7 +86,7 @@ class Step:
             gradient.add(moved.tensors, self.anchor.strength)
         return gradient
 
-    def _mmd_gradient(self, update: int, cache: GradCache[Kept], metrics: Metrics, pause: Pause) -> GradientSet:
+    def _mmd_gradient(self, update: int, cache: GradCache[Recording], metrics: Metrics, pause: Pause) -> GradientSet:
         assert self.matching is not None
         result = self.matching.forward(update, cache, pause)
         metrics |= {"loss": result.loss} | {f"mmd/{entry}": raw for entry, raw in result.raw.items()} | result.metrics

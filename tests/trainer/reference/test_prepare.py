@@ -12,9 +12,10 @@ from trainer.assembly.frozen import build_frozen
 from trainer.assembly.references import prepare_bank
 from trainer.data.video import UnusableError
 from trainer.errors import UserError
-from trainer.reference import extract, shelf, summary
+from trainer.reference import extract, summary
 from trainer.reference.bank import Bank
 from trainer.runtime.ranks import Ranks
+from trainer.storage import tensor_store
 
 OWN = ["experiment=smoke", "data.path=clips", "data.cache=bank"]
 
@@ -26,15 +27,15 @@ def clips(tmp_path):
 
 @pytest.fixture
 def encoded(monkeypatch):
-    """Each (entry, clip) that reaches a shelf."""
-    seen, put = [], shelf.Shelf.put
+    """Each (entry, clip) that reaches a store."""
+    seen, put = [], tensor_store.TensorStore.put
 
     def counting(self, key, tensor):
         if self.folder.parent.name == "features":
             seen.append((self.folder.name, key))
         put(self, key, tensor)
 
-    monkeypatch.setattr(shelf.Shelf, "put", counting)
+    monkeypatch.setattr(tensor_store.TensorStore, "put", counting)
     return seen
 
 
@@ -44,8 +45,8 @@ def prepared(*overrides):
 
 
 def everything(result):
-    rows = {entry: result.train.features(entry, range(len(result.train))) for entry in result.train.shelves}
-    return rows | {f"beta/{entry}": one.shelf.get(["coefficients"])[0] for entry, one in result.summaries.items()}
+    rows = {entry: result.train.features(entry, range(len(result.train))) for entry in result.train.stores}
+    return rows | {f"beta/{entry}": one.store.get(["coefficients"])[0] for entry, one in result.summaries.items()}
 
 
 def test_a_messy_folder_ends_with_counts_and_records(clips, capsys):
@@ -113,10 +114,10 @@ def test_only_what_is_new_is_computed(clips, encoded):
 
 
 def test_an_interrupted_preparation_continues(clips, encoded, monkeypatch):
-    monkeypatch.setattr(shelf, "SHARD_ROWS", 2)
+    monkeypatch.setattr(tensor_store, "SHARD_ROWS", 2)
     with monkeypatch.context() as patch:
-        flush = shelf.Shelf.flush
-        patch.setattr(shelf.Shelf, "flush", lambda self: flush(self) if len(encoded) < 22 else 1 / 0)
+        flush = tensor_store.TensorStore.flush
+        patch.setattr(tensor_store.TensorStore, "flush", lambda self: flush(self) if len(encoded) < 22 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             prepared()
     encoded.clear()
@@ -161,7 +162,7 @@ def test_a_damaged_shard_is_named_and_computed_again(clips, caplog):
     first = prepared()
     wanted, shards = (
         everything(first),
-        [first.train.shelves["pixels"].shards()[0], first.summaries["motion"].shelf.shards()[0]],
+        [first.train.stores["pixels"].shards()[0], first.summaries["motion"].store.shards()[0]],
     )
     for shard in shards:
         flip_byte(shard)
@@ -173,7 +174,7 @@ def test_a_damaged_shard_is_named_and_computed_again(clips, caplog):
 
 def test_the_summary_out_of_core_equals_the_formulas(tmp_path):
     rows, prompts = 50 + torch.randn(40, 6, 50), torch.nn.functional.normalize(torch.randn(40, 3))
-    store, keys = shelf.Shelf(tmp_path / "rows"), [str(index) for index in range(40)]
+    store, keys = tensor_store.TensorStore(tmp_path / "rows"), [str(index) for index in range(40)]
     for key, row in zip(keys, rows, strict=True):
         store.put(key, row)
     store.flush()

@@ -11,7 +11,7 @@ from tests.steps import SEVERAL_ENCODERS, raw_gradient, smoke_step
 from trainer.config.load import load_config
 from trainer.networks.drift import ReplayDriftError
 from trainer.networks.gradients import GradientSet
-from trainer.networks.pipeline import Kept
+from trainer.networks.pipeline import Recording
 from trainer.objectives.diagnostics import per_video_gradients
 from trainer.objectives.gradcache import GradCache
 from trainer.performance.synthetic import no_pause
@@ -58,10 +58,10 @@ def test_partial_gradients_average_to_the_full_one(bank):
         cache = GradCache(step.ranks, 4, range(4), subset)
         for batch, clip in zip(matching.work(1), matching.prompts(1), strict=True):
             chunks = pipeline.generate([clip], matching.plan.noise_seeds(1, batch.ids), batch.exit_index)
-            features, _ = pipeline.perception.features(
+            features, _ = pipeline.feature_path.features(
                 torch.cat([c.clean for c in chunks], 2), matching.references.targets
             )
-            cache.add(batch.ids, features, Kept([clip], chunks) if batch.ids[0] in subset else None)
+            cache.add(batch.ids, features, Recording([clip], chunks) if batch.ids[0] in subset else None)
         matching.replay(cache.finalize(matching._objective(1, lambda: matching._reference_rows(1))), no_pause)
         gradient = GradientSet.take(step.student.parameters, step.ranks)
         total = gradient if total is None else total.add(gradient.tensors)
@@ -128,7 +128,7 @@ def test_per_video_gradients_and_noise_scale_equal_per_sample_autograd(bank):
 @pytest.mark.parametrize("stage", ["latents", "features"])
 def test_replay_drift_stops_the_update(bank, stage):
     step = smoke_step(bank)
-    encoder = step.matching.pipeline.perception.extractor.encoders["pixels"]
+    encoder = step.matching.pipeline.feature_path.extractor.encoders["pixels"]
     if stage == "latents":
         step.student.module.proj_out.register_forward_hook(lambda _m, _i, out: out + out.requires_grad)
     else:
