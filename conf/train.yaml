@@ -1,4 +1,5 @@
 defaults:
+  - optimizer@adapt.optimizer: adamw
   - _self_
   - data: clips
   - generator: wan_1_3b
@@ -8,10 +9,12 @@ defaults:
   - text_encoder@prompt_encoder: siglip2
   - encoder: [dinov3, vjepa2, videomae_v2]
   - encoder@judge: []             # scored, but in no loss
+  - reward: []                    # [motion], or your own: +reward.mine._target_=... +reward.mine.weight=...
   - loss: hybrid
   - optimizer: adamw
   - experiment: demo
 
+resume: null                      # a run to go on with, under its own stored settings
 seed: 0
 wan: Wan-AI/Wan2.1-T2V-1.3B-Diffusers  # hub id or folder with vae/, text_encoder/ and tokenizer/
 compile: false                    # torch.compile the generator's blocks
@@ -39,11 +42,20 @@ batch:
   micro_encode: null              # at most micro_decode
 
 train:
-  updates: 150                    # the update to stop at; see also optimizer.horizon
+  updates: 150                    # the update to stop at, adaptation included; null is where the rate stops falling
   parameters: null                # regular expressions for the names that train; null is all
   anchor: 0.0                     # strength of a penalty on the distance from the initial weights
   max_skips: 3                    # non-finite updates in a row that are tolerated
   drift_tolerance: null           # relative replay error; null is 0.01, or 0.1 with bf16
+
+adapt:                            # a first stage of flow matching on the references, before matching
+  when: never                     # always; or auto, if the initial videos are out of the kernel's reach
+  reach: 0.5                      # they are, if their `reach` is below this
+  updates: 100
+  clips: 16                       # real clips an update, over all ranks
+  eval_every: ${eval.every}
+  optimizer:                      # choose one with optimizer@adapt.optimizer=muon
+    horizon: ${adapt.updates}
 
 continuation:
   space: null                     # null is off; `latents`; or an encoder, such as videomae_v2.24

@@ -1,13 +1,22 @@
-"""Squared distances between very wide rows, and the Gaussian kernel on them."""
+"""Squared distances between very wide rows, and the kernels on them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 SumOverShards = Callable[[Tensor], Tensor]
+Family = Literal["gaussian", "laplace", "energy"]
+
+# Each family as a function of (distance / width)^2. The addend keeps a root's slope finite at distance 0.
+PROFILES: dict[Family, Callable[[Tensor], Tensor]] = {
+    "gaussian": lambda squared: torch.exp(squared / -2),
+    "laplace": lambda squared: torch.exp(-torch.sqrt(squared + 1e-6)),
+    "energy": lambda squared: -torch.sqrt(squared + 1e-6),
+}
 
 # Partial products are added in float64, so fp32 error does not grow with the width.
 COLUMN_BLOCK = 65_536
@@ -35,13 +44,14 @@ class Points:
 
 @dataclass(frozen=True)
 class Kernel:
-    """The mean of Gaussian kernels of width `sigma` times each multiple."""
+    """The mean of kernels of width `sigma` times each multiple."""
 
     sigma: float
     multiples: tuple[float, ...] = (1.0,)
+    family: Family = "gaussian"
 
     def __call__(self, squared_distance: Tensor) -> Tensor:
-        parts = [torch.exp(squared_distance / (-2 * (self.sigma * m) ** 2)) for m in self.multiples]
+        parts = [PROFILES[self.family](squared_distance / (self.sigma * m) ** 2) for m in self.multiples]
         return sum(parts[1:], parts[0]) / len(parts)
 
 

@@ -47,7 +47,9 @@ class Merged(Mapping[str, Tensor]):
         self.names = set(trained)
 
     def __getitem__(self, name: str) -> Tensor:
-        weight = self.trained[name] if name in self.names else self.base[name].float()
+        weight = self.trained[name] if name in self.names else self.base[name]
+        if name not in self.names and weight.is_floating_point():  # a buffer may hold integers
+            weight = weight.float()
         down, up = (name.removesuffix("weight") + f"lora_{side}.weight" for side in "AB")
         if down not in self.names:
             return weight

@@ -1,4 +1,4 @@
-"""The four kinds of network. A new one is a class like these and a YAML file with `_target_`."""
+"""The kinds of network. A new one is a class like these and a YAML file with `_target_`."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, Protocol, Self
@@ -37,7 +37,19 @@ class Encoder(Frozen, Protocol):
         """A label for each returned tensor, such as its layer."""
 
     def __call__(self, videos: Tensor) -> list[Tensor]:
-        """Preprocess and encode. Each output is [batch, tokens, channels]."""
+        """Preprocess and encode. Each output is [batch, tokens, channels].
+
+        An encoder whose `reads_text` is true is also given the videos' text, as the generator sees it.
+        """
+
+
+class Reward(Protocol):
+    def __call__(self, videos: Tensor) -> Tensor:
+        """From [batch, 3, frames, rows, columns] in [0, 1] to [batch], higher being better.
+
+        A reward that has a `calibrate` method is first given the references' mean absolute change
+        between frames, [clips, frames - 1].
+        """
 
 
 class Decoder(Frozen, Protocol):

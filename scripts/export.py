@@ -11,7 +11,7 @@ def main(overrides: list[str]) -> None:
     from trainer.export.sources import opened
     from trainer.export.writers import export_source
 
-    with opened(settings, rest) as source:
+    with opened(settings, rest, ["generator"]) as source:
         export_source(source, settings)
     print(f"Exported to {settings.out}.")
 

@@ -9,9 +9,9 @@ def main(overrides: list[str]) -> None:
     settings, rest = options("generate", Generate, overrides)
 
     from trainer.export.sources import opened
-    from trainer.inference.generation import generate
+    from trainer.inference.generation import BUILDS, generate
 
-    with opened(settings, rest) as source:
+    with opened(settings, rest, BUILDS) as source:
         generate(settings, source)
 
 

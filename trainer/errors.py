@@ -11,3 +11,7 @@ class RankError(UserError):
 
 class ReportedError(UserError):
     """The cause has been printed already; only the exit is left."""
+
+
+class NonFiniteError(Exception):
+    """Raised on every rank at once, so that all can skip the update. It never ends a command."""

@@ -1,5 +1,5 @@
 defaults:
-  - clips
+  - base
 
 shapes: 1280
 clips_per_video: 64

@@ -4,6 +4,8 @@ wan_latent:
   key: null
   layers: [9]
   timestep: 300
+  noised: false           # clean latents, so the timestep is only a label
+  own_text: true          # each video's own caption; false is an empty text
   tokens: 256
   pool: null
   weight: 1.0

@@ -1,21 +1,27 @@
 # @package _global_
 # Flow matching from random weights. Its result is the demo's initial student; `make warm-start` rebuilds it.
 defaults:
-  - demo
+  - override /data: shapes
+  - override /generator: small
+  - override /codec: yuv
+  - override /text_encoder: minilm
+  - override /encoder: [pixels]
+  - override /optimizer: muon
 
+video: {frames: 8, height: 32, width: 32, fps: 16}
+data: {shapes: 4800, held_out: 0.05}
 generator:
   checkpoint: random
-sampler:
-  levels: [1.0, 0.75, 0.5, 0.25]
-loss:
-  enabled: false
-continuation: {space: latents, clips: 24, levels: uniform}
+sampler: {levels: [1.0, 0.5], chunk_frames: 4}
+loss: {enabled: false, landmarks: 1}
+continuation: {space: latents, clips: 16, levels: uniform}
+batch: {micro: 16}
 ema:
-  decay: 0.98
-optimizer: {lr: 2.0e-3, final_lr: 4.0e-5, warmup: 50, horizon: 1500, betas: [0.9, 0.95], clip: 1.0}
+  decay: 0.99
+optimizer: {lr: 3.0e-3, final_lr: 0.0, schedule: linear, warmup: 30, horizon: 4400, clip: 1.0}
 train:
-  updates: 1500
-eval:
-  every: 500
+  updates: 4400
+eval: {every: 400, videos: 96, previews: 6}
 checkpoint:
-  every: 500
+  every: 400
+precision: {generator: fp32, codec: fp32, encoders: fp32}

@@ -1,5 +1,5 @@
 # @package _global_
-# Direct Forcing (Xu et al., 2026): from plain Wan2.1 weights, with continuation alignment.
+# Direct Forcing (arXiv 2610.30861): from plain Wan2.1 weights, with continuation alignment.
 defaults:
   - override /codec: tiny
   - override /encoder: [videomae_v2, wan_latent]
@@ -7,8 +7,10 @@ defaults:
 
 generator:
   checkpoint: ${wan}
+sampler:
+  context_sigma: 0.00498
 encoder:
-  videomae_v2: {layers: [16, 24], weight: [1.0, 0.0], landmarks: 4096}
+  videomae_v2: {layers: [16, 24], whole: [24], weight: [1.0, 0.0], landmarks: 4096}
   wan_latent: {landmarks: 4096}
 loss:
   prompt_aware: true

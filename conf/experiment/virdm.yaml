@@ -1,18 +1,19 @@
 # @package _global_
-# ViRDM (arXiv 2609.28923), with V-JEPA 2 for 2.1 and without the flow regulariser.
+# ViRDM (arXiv 2609.28923), with V-JEPA 2 for 2.1. Its released config leaves the flow regulariser off, too.
 defaults:
   - override /codec: tiny
   - override /encoder: [vjepa2]
   - override /loss: nystrom
 
 generator:
-  checkpoint: ???         # Causal Forcing's causal_ode.pt
+  checkpoint: zhuhz22/Causal-Forcing/chunkwise/causal_ode.pt
+sampler:
+  context_sigma: 0.00498
 encoder:
-  vjepa2: {layers: [24], final_norm: true, tokens: null, pool: [1, 1, 1], landmarks: 4096}
-loss:
-  prompt_aware: true
+  vjepa2: {layers: [24], frames: 82, final_norm: true, tokens: null, pool: [1, 1, 1], landmarks: 4096}
+loss: {prompt_aware: true, floor: 1.0e-7}
 batch: {population: 64, gradient: 64}
-optimizer: {lr: 2.0e-6, schedule: constant}
+optimizer: {lr: 2.0e-6, schedule: constant, betas: [0.9, 0.95]}
 train:
   updates: 20
 eval:

@@ -1,4 +1,4 @@
 defaults:
-  - hybrid
+  - base
 
 monte_carlo_share: 0.0

@@ -1,6 +1,6 @@
 # Its steps are as long as AdamW's at the same rate. `betas` and `eps` serve the parameters that are no matrices.
 defaults:
-  - adamw
+  - base
 
 _target_: trainer.update.optimizers.Muon
 betas: [0.9, 0.95]

@@ -1,8 +1,5 @@
+defaults:
+  - base
+
 levels: [1.0, 0.75, 0.5, 0.25]  # noise levels before the shift
 first_chunk_levels: null        # null is the same
-shift: 5.0
-chunk_frames: 3                 # latent frames
-window: null                    # latent frames attended to, the chunk and the sink included
-sink: 0                         # first latent frames that never leave the window
-context_sigma: 0.0              # noise on a chunk as it enters the cache, in training
-refine: false                   # at inference too, after one more denoising call at that level

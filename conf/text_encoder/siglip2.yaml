@@ -1,3 +1,3 @@
 _target_: models.text.transformer.SentenceEncoder
-model: google/siglip2-so400m-patch14-384
+model: google/siglip2-so400m-patch16-256
 positions: 64

@@ -25,7 +25,10 @@ BLOCK_NAMES = {
 
 
 class VideoMAEv2(LayeredEncoder):
-    """Block outputs on the last `clips` runs of `frames` frames. `tokens` and `pool` apply to each clip."""
+    """Block outputs on the last `clips` runs of `frames` frames. `tokens` and `pool` apply to each clip.
+
+    The layers in `whole` keep all their tokens, as Direct Forcing's continuation loss wants them.
+    """
 
     def __init__(
         self,
@@ -37,8 +40,13 @@ class VideoMAEv2(LayeredEncoder):
         tokens: int | None = None,
         pool: Sequence[int] | None = None,
         architecture: Mapping[str, Any] | None = None,
+        whole: Sequence[int] = (),
     ) -> None:
-        super().__init__(layers, tokens, pool, clips=clips, frames=frames, size=size)
+        recorded = {"whole": list(whole)} if whole else {}  # absent by default, so that earlier banks stay valid
+        super().__init__(layers, tokens, pool, clips=clips, frames=frames, size=size, **recorded)
+        if not set(whole) <= set(layers):
+            raise ValueError(f"whole={list(whole)} must be among layers={list(layers)}")
+        self.whole = whole
         source = Pretrained(model, architecture)
         weights = _read(source)
         shape = source.architecture if source.folder is None else _architecture(source, weights)
@@ -71,7 +79,10 @@ class VideoMAEv2(LayeredEncoder):
         pixels = normalize(self.view(videos)).transpose(1, 2)
         clips = pixels.reshape(-1, self.frames, *pixels.shape[2:])
         states = self.tap(self.network.encoder.layer, lambda: self.network(pixel_values=clips))
-        reduced = [self.reduce(state.unflatten(1, self.grid)) for state in states]
+        reduced = [
+            state if layer in self.whole else self.reduce(state.unflatten(1, self.grid))
+            for layer, state in zip(self.layers, states, strict=True)
+        ]
         return [tokens.reshape(len(videos), -1, tokens.shape[-1]) for tokens in reduced]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import AutoModel
 
@@ -46,6 +47,8 @@ class VJepa2(LayeredEncoder):
         self.grid = (frames // config.tubelet_size, size // config.patch_size, size // config.patch_size)
 
     def view(self, videos: Tensor) -> Tensor:
+        if videos.shape[2] == self.frames - 1:  # frames go in pairs, so ViRDM repeats the last to read them all
+            videos = torch.cat((videos, videos[:, :, -1:]), 2)
         require_frames(videos, self.frames, "V-JEPA 2")
         return resize_and_crop(videos[:, :, -self.frames :], self.short_side, self.size)
 

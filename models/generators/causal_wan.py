@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from models.generators.wan_block import CausalBlock, Halves, finish, modulate, project, wide
 from models.kv_cache import KVCache
+from models.weights.wan import wan_layout
 
 ROTARY_BASE = 10_000.0
 
@@ -18,6 +19,8 @@ class CausalWan(nn.Module):
     """Takes the arguments, and has the parameter names, of diffusers' `WanTransformer3DModel`."""
 
     _no_split_modules = ("CausalBlock",)  # accelerate's FSDP units
+    description = "Wan2.1 text-to-video transformer"
+    layout = staticmethod(wan_layout)
 
     def __init__(
         self,

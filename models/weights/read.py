@@ -3,7 +3,7 @@
 import json
 import pickle
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,21 @@ from torch import Tensor, nn
 
 from models.errors import ModelError
 from models.hub import digest_files, digest_json, locate, read_config
-from models.weights.names import to_diffusers
+from models.weights.wan import wan_layout
 
 EXPORT_VERSION = 1
 SETTINGS_FILE = "reelmatch.json"
 SETTINGS_KEY = "reelmatch"  # the same settings inside a .pt file
 BUNDLED = "bundled:"
-WAN_HEAD_WIDTH = 128
+
+# From a file's tensors, the config beside them and a name for messages, to the tensors under
+# the generator's own names and the constructor arguments that they imply.
+Layout = Callable[[Mapping[str, Tensor], Mapping[str, Any], str], tuple[Mapping[str, Tensor], dict[str, Any]]]
 
 
 @dataclass(frozen=True)
 class Weights:
-    tensors: Mapping[str, Tensor]  # under diffusers' names
+    tensors: Mapping[str, Tensor]  # under the generator's names
     architecture: dict[str, Any]  # the generator's constructor arguments
     origin: str  # for messages
     files: tuple[Path, ...] = ()
@@ -47,17 +50,25 @@ class Weights:
         }
         if any(faults.values()):
             listed = "; ".join(f"{len(v)} {kind}, such as {min(v)}" for kind, v in faults.items() if v)
-            raise ModelError(f"{self.origin} is not a whole Wan2.1 text-to-video transformer. Tensors: {listed}.")
+            what = getattr(module, "description", type(module).__name__)
+            raise ModelError(f"{self.origin} is not a whole {what}. Tensors: {listed}.")
 
 
-def open_weights(checkpoint: str, key: str | None = None) -> Weights:
+def plain_layout(
+    tensors: Mapping[str, Tensor], _config: Mapping[str, Any], _origin: str
+) -> tuple[Mapping[str, Tensor], dict[str, Any]]:
+    """For a generator without a `layout` of its own: the file is its state dict."""
+    return tensors, {}
+
+
+def open_weights(checkpoint: str, key: str | None = None, layout: Layout = wan_layout) -> Weights:
     """Open a diffusers or original Wan folder, a safetensors file or a .pt file, local or on the hub."""
     path, files, content = _open(checkpoint)
     key, chosen = _choose(content, key, checkpoint)
     settings = _settings(path, content)
     config = settings.get("architecture") or (read_config(path) if (path / "config.json").is_file() else {})
-    tensors = to_diffusers(chosen)
-    return Weights(tensors, _architecture(tensors, config, checkpoint), checkpoint, tuple(files), key, settings)
+    tensors, implied = layout(chosen, config, checkpoint)
+    return Weights(tensors, implied | settings.get("architecture", {}), checkpoint, tuple(files), key, settings)
 
 
 def read_settings(checkpoint: str) -> dict[str, Any]:
@@ -144,28 +155,3 @@ def _settings(path: Path, content: dict[str, Any]) -> dict[str, Any]:
     if version > EXPORT_VERSION:
         raise ModelError(f"{path} is an export of format {version}, which needs a newer reelmatch. Upgrade.")
     return settings
-
-
-def _architecture(tensors: Mapping[str, Tensor], config: Mapping[str, Any], origin: str) -> dict[str, Any]:
-    """Shapes give everything but the head count, which is in the config or follows from Wan's head width."""
-    try:
-        width, channels, *patch = tensors["patch_embedding.weight"].shape
-        heads = config.get("num_attention_heads") or config.get("num_heads")
-        if not heads and width % WAN_HEAD_WIDTH:
-            raise ModelError(f"{origin} is {width} wide, which is no multiple of 128. Give a folder with config.json.")
-        heads = heads or width // WAN_HEAD_WIDTH
-        return {
-            "num_layers": 1 + max(int(name.split(".")[1]) for name in tensors if name.startswith("blocks.")),
-            "num_attention_heads": heads,
-            "attention_head_dim": width // heads,
-            "ffn_dim": tensors["blocks.0.ffn.net.2.weight"].shape[1],
-            "in_channels": channels,
-            "out_channels": len(tensors["proj_out.weight"]) // (patch[0] * patch[1] * patch[2]),
-            "patch_size": patch,
-            "text_dim": tensors["condition_embedder.text_embedder.linear_1.weight"].shape[1],
-            "freq_dim": tensors["condition_embedder.time_embedder.linear_1.weight"].shape[1],
-            "eps": config.get("eps", 1e-6),
-        }
-    except (KeyError, ValueError, IndexError) as error:
-        sample = next(iter(tensors), "no tensors")
-        raise ModelError(f"{origin} is not a Wan2.1 transformer: it lacks {error} and starts with {sample}.") from error

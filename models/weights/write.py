@@ -13,6 +13,7 @@ from models.weights.names import to_self_forcing
 from models.weights.read import EXPORT_VERSION, SETTINGS_FILE, SETTINGS_KEY, Weights
 
 SHARD_BYTES = 5 << 30
+WAN_CLASS = "WanTransformer3DModel"
 STEM = "diffusion_pytorch_model"
 
 
@@ -23,11 +24,17 @@ def _settings_text(weights: Weights) -> str:
 
 def _owned(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:
     """A copy that shares storage with nothing, as safetensors demands and small .pt files need."""
-    return tensor.to(dtype=dtype or tensor.dtype, copy=True, memory_format=torch.contiguous_format)
+    return tensor.to(
+        dtype=dtype if tensor.is_floating_point() else None, copy=True, memory_format=torch.contiguous_format
+    )
 
 
 def write_diffusers(
-    weights: Weights, folder: Path, dtype: torch.dtype | None = None, shard_bytes: int = SHARD_BYTES
+    weights: Weights,
+    folder: Path,
+    dtype: torch.dtype | None = None,
+    shard_bytes: int = SHARD_BYTES,
+    class_name: str = WAN_CLASS,
 ) -> None:
     """A folder for `WanTransformer3DModel.from_pretrained`, with one shard in memory at a time."""
     shards: list[list[str]] = []
@@ -58,7 +65,7 @@ def write_diffusers(
         _write_json(
             folder / f"{STEM}.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": weight_map}
         )
-    _write_json(folder / "config.json", {"_class_name": "WanTransformer3DModel", **weights.architecture})
+    _write_json(folder / "config.json", {"_class_name": class_name, **weights.architecture})
     (folder / SETTINGS_FILE).write_text(_settings_text(weights), encoding="utf-8")
 
 

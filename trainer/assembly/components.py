@@ -3,43 +3,73 @@
 import difflib
 import importlib
 import inspect
-from collections.abc import Mapping
-from typing import Any
+import sysconfig
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from torch import nn
 
+from models.hub import digest_files
+from trainer.config.identity import matches
 from trainer.config.schema import Component, Config
+from trainer.config.stored import OWN_CODE
 from trainer.errors import UserError
+from trainer.update.optimizers import Optimizer
+
+
+def find_class(key: str, target: str) -> Any:
+    module, _, name = target.rpartition(".")
+    try:
+        cls = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise UserError(
+            f"{key}._target_={target} cannot be imported ({error}). It takes the form module.Class, "
+            "and the folder of a file of your own must be on PYTHONPATH."
+        ) from error
+    # A stored config could otherwise reach any callable that one of our modules imports.
+    if not inspect.isclass(cls) or (is_bundled(target) and cls.__module__ != module):
+        raise UserError(f"{key}._target_={target} is not a class defined in {module}.")
+    return cls
+
+
+def is_bundled(target: str) -> bool:
+    return target.startswith(OWN_CODE)
 
 
 def resolve(key: str, target: str, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The class and its typed arguments. Nothing is built or downloaded."""
-    module, _, name = target.rpartition(".")
-    try:
-        cls = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"{key}._target_={target} cannot be imported ({error}).") from error
-    # A stored config could otherwise reach any callable that one of our modules imports.
-    own = target.split(".")[0] in ("models", "losses")
-    if not inspect.isclass(cls) or (own and cls.__module__ != module):
-        raise UserError(f"{key}._target_={target} is not a class defined in {module}.")
-    parameters = inspect.signature(cls).parameters
-    typed = {}
+    cls = find_class(key, target)
+    declared = (
+        [] if cls.__init__ in (object.__init__, nn.Module.__init__) else inspect.signature(cls).parameters.values()
+    )
+    parameters = {p.name: p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    typed = dict(arguments)
     for argument, value in arguments.items():
-        if argument not in parameters:
-            close = difflib.get_close_matches(argument, parameters, n=1) or list(parameters)
-            raise UserError(f"Unknown key {key}.{argument}. {name} takes {', '.join(close)}.")
-        typed[argument] = _typed(f"{key}.{argument}", parameters[argument].annotation, value)
+        if argument in parameters:
+            typed[argument] = _typed(f"{key}.{argument}", parameters[argument].annotation, cls, value)
+        elif not any(p.kind is p.VAR_KEYWORD for p in declared):
+            close = difflib.get_close_matches(argument, parameters, n=1) or list(parameters) or ["no arguments"]
+            raise UserError(f"Unknown key {key}.{argument}. {cls.__name__} takes {', '.join(close)}.")
     if missing := [p.name for p in parameters.values() if p.default is p.empty and p.name not in typed]:
-        raise UserError(f"Missing {key}.{missing[0]}, which {name} needs.")
+        raise UserError(f"Missing {key}.{missing[0]}, which {cls.__name__} needs.")
     return cls, typed
 
 
-def _typed(key: str, annotation: Any, value: Any) -> Any:
+def _typed(key: str, annotation: Any, cls: Any, value: Any) -> Any:
     if annotation is inspect.Parameter.empty:
         return value
     try:
-        return TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True)).validate_python(value)
+        # A string, as under `from __future__ import annotations`, is looked up where it was written.
+        holder = SimpleNamespace(__annotations__={"value": annotation})
+        hint = get_type_hints(holder, getattr(cls.__init__, "__globals__", {}), include_extras=True)["value"]
+        adapter = TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
+    except (NameError, PydanticUserError):  # imported only for type checkers, or not a type that can be checked
+        return value
+    try:
+        return adapter.validate_python(value)
     except ValidationError as error:
         raise UserError(f"Invalid settings. {key}={value}: {error.errors()[0]['msg'].lower()}.") from error
 
@@ -56,22 +86,51 @@ def instantiate(key: str, component: Component) -> Any:
     return construct(key, component.target, component.arguments)
 
 
-def check_components(config: Config) -> None:
-    """So that a slip in the last model's settings does not wait for the first to load."""
-    components: dict[str, Component | None] = {
+def components(config: Config) -> dict[str, Component]:
+    """By key, all that is built from a `_target_` and its arguments. The generator's come from its weights."""
+    found: dict[str, Component | None] = {
         "loss": config.loss,
+        "optimizer": config.optimizer,
+        "adapt.optimizer": None if config.adapt.when == "never" else config.adapt.optimizer,
         "codec": config.codec,
         "codec.training_decoder": config.codec.training_decoder,
         "text_encoder": config.text_encoder,
         "prompt_encoder": config.prompt_encoder,
         **{f"encoder.{name}": encoder for name, encoder in config.encoder.items()},
         **{f"judge.{name}": encoder for name, encoder in config.judge.items()},
+        **{f"reward.{name}": reward for name, reward in config.reward.items()},
     }
-    for key, component in components.items():
-        if component is not None:
-            resolve(key, component.target, component.arguments)
-    instantiate("loss", config.loss)
+    return {key: component for key, component in found.items() if component is not None}
+
+
+def check_components(config: Config, builds: Sequence[str] = ("*",)) -> None:
+    """So that a slip in the last model's settings does not wait for the first to load."""
+    for key, component in components(config).items():
+        if not matches(key, [*builds]):
+            continue
+        if key.endswith("optimizer") and not issubclass(find_class(key, component.target), Optimizer):
+            raise UserError(
+                f"{key}._target_={component.target} lacks `new_moments` and `step`. torch's own optimizers cannot "
+                "be resharded here: choose optimizer=adamw or muon, or follow trainer.update.optimizers.Optimizer."
+            )
+        resolve(key, component.target, component.arguments)
+        if key == "loss":
+            instantiate(key, component)
     latent_size(config)
+
+
+def code_digest(key: str, target: str) -> str:
+    """Of the files that define a user's class and its bases, leaving out ours and installed libraries'."""
+    cls, installed = find_class(key, target), sysconfig.get_path("purelib")
+    bases = [base for base in cls.__mro__[1:] if not is_bundled(f"{base.__module__}.")]
+    own, *inherited = (getattr(inspect.getmodule(c), "__file__", None) for c in (cls, *bases))
+    theirs = [f for f in inherited if f and not f.startswith((installed, sysconfig.get_path("stdlib")))]
+    return digest_files(Path(file) for file in dict.fromkeys([own, *theirs]) if file)
+
+
+def code_digests(config: Config) -> dict[str, str]:
+    targets = {"generator": config.generator.target} | {key: c.target for key, c in components(config).items()}
+    return {f"{key}.code": code_digest(key, target) for key, target in targets.items() if not is_bundled(target)}
 
 
 def latent_size(config: Config) -> tuple[int, int, int]:

@@ -1,21 +1,24 @@
 """The networks that do not train."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from models.encoders.statistics import PixelStatistics
+from models.hub import digest_json
 from models.protocols import Codec, Decoder, Encoder, TextEncoder
-from trainer.assembly.components import instantiate
-from trainer.config.schema import Config
+from trainer.assembly.components import code_digest, instantiate, is_bundled
+from trainer.config.schema import Component, Config
 from trainer.errors import UserError
 from trainer.networks.features import FeatureExtractor, entry_names
+from trainer.networks.plugins import EncoderPlugin, RewardPlugin
 from trainer.reference.corpus import LATENTS
 from trainer.runtime.precision import DTYPES, master_dtype
 
 STATISTICS = "statistics"
-RESERVED = (STATISTICS, LATENTS, "text_encoder", "prompt_encoder")
+RESERVED = (STATISTICS, LATENTS, "text_encoder", "prompt_encoder", "codec")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,17 @@ class FrozenNetworks:
     weights: dict[str, float]  # of the entries in the loss
     landmarks: dict[str, int | None]
     judges: list[str]
+    rewards: dict[str, Any]  # plug-ins by entry, which is `reward/<name>`
+
+    @property
+    def with_rewards(self) -> FeatureExtractor:
+        """For generated videos. The bank holds no rewards."""
+        return replace(self.extractor, encoders={**self.extractor.encoders, **self.rewards})
+
+    def calibrate_rewards(self, changes: Tensor) -> None:
+        for reward in self.rewards.values():
+            if hasattr(reward.inner, "calibrate"):
+                reward.inner.calibrate(changes)
 
 
 def home(config: Config, device: torch.device, what: str) -> torch.device:
@@ -39,8 +53,10 @@ def build_codec(config: Config, device: torch.device) -> Codec:
 
 
 def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
-    if taken := [name for name in (*config.encoder, *config.judge) if name in RESERVED or "." in name]:
-        raise UserError(f"An encoder cannot be named {taken[0]}. Choose a name without dots that is not reserved.")
+    if taken := [name for name in (*config.encoder, *config.judge) if name in RESERVED or {".", "/"} & set(name)]:
+        raise UserError(
+            f"An encoder cannot be named {taken[0]}. Choose a name without dots or slashes that is not reserved."
+        )
     place, dtype = home(config, device, "frozen"), master_dtype(config.precision.encoders)
     codec = build_codec(config, place)
     decoder: Decoder = codec
@@ -53,7 +69,7 @@ def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
 
     encoders: dict[str, Encoder] = {}
     for group, specs in (("encoder", config.encoder), ("judge", config.judge)):
-        encoders |= {name: instantiate(f"{group}.{name}", spec).to(dtype).to(place) for name, spec in specs.items()}
+        encoders |= {name: _encoder(f"{group}.{name}", spec).to(dtype).to(place) for name, spec in specs.items()}
     encoders[STATISTICS] = PixelStatistics()
     extractor = FeatureExtractor(
         encoders, config.precision.encoders, config.batch.encode_rows, "frozen" in config.memory.offload
@@ -64,7 +80,18 @@ def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
     if space not in (None, LATENTS, *trainable):
         raise UserError(f"continuation.space={space} must be null, {LATENTS}, or one of {', '.join(trainable)}.")
     judges = [entry for name in config.judge for entry in entry_names(name, encoders[name])]
-    return FrozenNetworks(codec, decoder, extractor, weights, landmarks, judges)
+    rewards = {
+        f"reward/{name}": RewardPlugin(f"reward.{name}", instantiate(f"reward.{name}", spec)).to(dtype).to(place)
+        for name, spec in config.reward.items()
+    }
+    return FrozenNetworks(codec, decoder, extractor, weights, landmarks, judges, rewards)
+
+
+def _encoder(key: str, spec: Component) -> Any:
+    encoder = instantiate(key, spec)
+    if is_bundled(spec.target):
+        return encoder
+    return EncoderPlugin(key, encoder, digest_json([spec.target, code_digest(key, spec.target), spec.arguments]))
 
 
 def _loss_entries(config: Config, encoders: dict[str, Encoder]) -> tuple[dict[str, float], dict[str, int | None]]:

@@ -1,68 +1,102 @@
-"""An update, from its parts."""
+"""The updates of each stage, from their parts."""
 
-from trainer.assembly.components import instantiate, latent_size
+from dataclasses import dataclass
+
+from trainer.assembly.components import instantiate
 from trainer.assembly.frozen import FrozenNetworks, home
+from trainer.assembly.videos import build_maker
 from trainer.checkpoint.ema import Ema
-from trainer.config.checks import exit_groups, schedule_of
-from trainer.config.schema import Config
+from trainer.config.checks import exit_groups
+from trainer.config.schema import Config, Rates
 from trainer.data.sampler import BatchPlan
 from trainer.networks.drift import TOLERANCE
 from trainer.networks.features import FeaturePath
 from trainer.networks.pipeline import Pipeline
 from trainer.networks.student import Student
+from trainer.objectives.anchor import Anchor
 from trainer.objectives.continuation import Continuation
+from trainer.objectives.fresh_videos import FreshVideos, VideoLoss
 from trainer.objectives.matching import Matching
-from trainer.reference.corpus import Corpus, References
-from trainer.runtime.phases import Phases
-from trainer.runtime.ranks import Ranks
+from trainer.objectives.objective import Objective
+from trainer.objectives.rewards import Rewards
+from trainer.reference.corpus import LATENTS, References
+from trainer.runtime.pacer import Pacer
+from trainer.runtime.phases import Phases, out_of_memory_advice
 from trainer.update.optimizers import Descent
-from trainer.update.step import Anchor, Step
+from trainer.update.step import Step
 
 
-def build_pipeline(
-    config: Config, student: Student, frozen: FrozenNetworks, corpus: Corpus, training: bool
-) -> Pipeline:
-    decoder = frozen.training_decoder if training else frozen.codec
-    feature_path = FeaturePath(decoder, frozen.extractor, config.batch.decode_rows, Phases(student.device))
-    shape = (frozen.codec.channels, *latent_size(config))
-    return Pipeline(student, schedule_of(config), shape, feature_path, corpus, config.batch.replay_rows)
+@dataclass(frozen=True)
+class Stages:
+    """A step holds an optimizer's state, so each is made only when its stage begins."""
+
+    config: Config
+    pipeline: Pipeline
+    ema: Ema
+    adapting: list[Objective]
+    matching: list[Objective]
+
+    def adaptation(self) -> Step:
+        return self._step(self.adapting, "adapt.optimizer", self.config.adapt.optimizer, 0)
+
+    def main(self, after: int = 0) -> Step:
+        return self._step(self.matching, "optimizer", self.config.optimizer, after)
+
+    def _step(self, objectives: list[Objective], key: str, rates: Rates, after: int) -> Step:
+        student = self.pipeline.student
+        with out_of_memory_advice("loading", "Add optimizer and ema to memory.offload, or use more ranks"):
+            place = home(self.config, student.device, "optimizer")
+            descent = Descent(instantiate(key, rates), rates, student, place, after)
+        return Step(objectives, descent, self.ema, self.pipeline.phases)
 
 
-def build_step(config: Config, ranks: Ranks, student: Student, frozen: FrozenNetworks, references: References) -> Step:
+def build_pipeline(config: Config, student: Student, frozen: FrozenNetworks, phases: Phases) -> Pipeline:
+    path = FeaturePath(frozen.training_decoder, frozen.with_rewards, config.batch.decode_rows, phases)
+    return Pipeline(student, build_maker(config, student, frozen.codec, student.device), path, config.batch.replay_rows)
+
+
+def build_stages(
+    config: Config, student: Student, frozen: FrozenNetworks, references: References, pacer: Pacer
+) -> Stages:
     """Call it before any checkpoint is restored: the anchor is the student's present weights."""
-    pipeline, batch = build_pipeline(config, student, frozen, references.corpus, training=True), config.batch
-    matching = continuation = anchor = None
-    if config.loss.enabled:
-        matching = Matching(
-            pipeline,
-            references,
-            instantiate("loss", config.loss),
-            BatchPlan(config.seed, batch.population, batch.gradient, exit_groups(config), pipeline.schedule.exits),
-            ranks,
-            batch.micro,
-            independent_references=batch.reference_rows if config.loss.references == "independent" else None,
-            keep_pixels=config.memory.keep_pixels,
-            offload_kept="kept" in config.memory.offload,
-        )
+    pipeline = build_pipeline(config, student, frozen, Phases(student.device))
+    tolerance = config.train.drift_tolerance or max(TOLERANCE[name] for name in config.precision.model_dump().values())
+
+    def continuation(space: str, clips: int, uniform: bool) -> Continuation:
+        return Continuation(pipeline, references.corpus, pacer, config.seed, tolerance, space, clips, uniform)
+
+    objectives: list[Objective] = []
+    if config.makes_videos:
+        objectives.append(_fresh_videos(config, pipeline, references, pacer, tolerance))
     if (space := config.continuation.space) is not None:
-        uniform = config.continuation.levels == "uniform"
-        continuation = Continuation(pipeline, ranks, config.seed, space, config.continuation.clips, uniform)
+        objectives.append(continuation(space, config.continuation.clips, config.continuation.levels == "uniform"))
     if config.train.anchor:
-        anchor = Anchor(config.train.anchor, {name: w.to("cpu", copy=True) for name, w in student.shards().items()})
-    return Step(
-        student,
-        ranks,
-        pipeline.feature_path.phases,
-        Descent(
-            instantiate("optimizer", config.optimizer),
-            config.optimizer,
-            student,
-            home(config, ranks.device, "optimizer"),
-        ),
-        Ema(student, config.ema.decay, config.ema.start, home(config, ranks.device, "ema")),
-        matching,
-        continuation,
-        anchor,
-        config.train.drift_tolerance or max(TOLERANCE[name] for name in config.precision.model_dump().values()),
+        objectives.append(Anchor(student, config.train.anchor))
+    with out_of_memory_advice("loading", "Add ema to memory.offload, or use more ranks"):
+        ema = Ema(student, config.ema.decay, config.ema.start, home(config, student.device, "ema"))
+    return Stages(config, pipeline, ema, [continuation(LATENTS, config.adapt.clips, True)], objectives)
+
+
+def _fresh_videos(
+    config: Config, pipeline: Pipeline, references: References, pacer: Pacer, tolerance: float
+) -> FreshVideos:
+    batch, ranks = config.batch, pipeline.student.ranks
+    plan = BatchPlan(config.seed, batch.population, batch.gradient, exit_groups(config), pipeline.maker.schedule.exits)
+    losses: list[VideoLoss] = []
+    if config.loss.enabled:
+        independent = batch.reference_rows if config.loss.references == "independent" else None
+        losses.append(Matching(references, instantiate("loss", config.loss), plan, ranks, independent))
+    if weights := {f"reward/{name}": reward.weight for name, reward in config.reward.items() if reward.weight}:
+        losses.append(Rewards(weights, ranks))
+    return FreshVideos(
+        pipeline,
+        references.corpus.captions,
+        losses,
+        plan,
+        pacer,
+        batch.micro,
+        tolerance,
         config.diagnostics,
+        keep_pixels=config.memory.keep_pixels,
+        offload_recordings="kept" in config.memory.offload,
     )

@@ -1,18 +1,20 @@
 """The student: built without memory, sharded, then filled a rank's rows at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
+from accelerate import init_empty_weights
 from torch import Tensor, nn
 
 from models.hub import RANDOM, seeded
 from models.lora import add_adapters, initial_adapter, is_adapter, plain_name
-from models.weights.read import Weights, open_weights
-from trainer.assembly.components import construct, latent_size
+from models.weights.read import Weights, open_weights, plain_layout
+from trainer.assembly.components import construct, find_class, latent_size
 from trainer.config.schema import Config
 from trainer.errors import UserError
-from trainer.networks.gradients import matching
+from trainer.networks.gradients import names_matching
 from trainer.networks.student import Student
 from trainer.runtime.launch import shard
 from trainer.runtime.precision import master_dtype
@@ -20,20 +22,35 @@ from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeding import derive
 
 
+def open_generator_weights(config: Config, checkpoint: str, key: str | None = None) -> Weights:
+    """Under the names, and with the sizes, that the generator's class reads from the file."""
+    layout = getattr(find_class("generator", config.generator.target), "layout", plain_layout)
+    weights = open_weights(checkpoint, key, layout)
+    return replace(weights, architecture=config.generator.architecture | weights.architecture)
+
+
 def initial_weights(config: Config) -> Weights:
     generator = config.generator
     if generator.checkpoint != RANDOM:
-        return open_weights(generator.checkpoint, generator.key)
+        return open_generator_weights(config, generator.checkpoint, generator.key)
     with seeded(derive(config.seed, "initial weights")):
         module = construct("generator.architecture", generator.target, generator.architecture)
     return Weights(module.state_dict(), generator.architecture, RANDOM)
 
 
 def fitted_generator(config: Config, weights: Weights) -> nn.Module:
-    """On the meta device, and checked against the weights."""
-    with torch.device("meta"):
+    """Checked against the weights. Its parameters take no memory yet; its buffers are real."""
+    with init_empty_weights(include_buffers=False), seeded(0):
         module: nn.Module = construct("generator.architecture", config.generator.target, weights.architecture)
     weights.require_fit(module)
+    return module
+
+
+def materialized(module: nn.Module, weights: Weights, device: torch.device) -> nn.Module:
+    """On the device, with its parameters still to be filled. Buffers are the weights', or else the constructor's."""
+    built = dict(module.named_buffers())
+    for name, buffer in module.to_empty(device=device).named_buffers():
+        buffer.copy_(weights.tensors.get(plain_name(name), built[name]))
     return module
 
 
@@ -41,7 +58,7 @@ def empty_generator(config: Config, weights: Weights) -> nn.Module:
     """Also checked against the video size, and set up as the config asks."""
     module = fitted_generator(config, weights)
     _, rows, columns = latent_size(config)
-    _, high, broad = weights.architecture.get("patch_size", (1, 2, 2))
+    _, high, broad = weights.architecture.get("patch_size", (1, 1, 1))
     if rows % high or columns % broad:
         unit = f"{high * config.video.height // rows} and {broad * config.video.width // columns}"
         raise UserError(f"video.height and video.width must be multiples of {unit} for this generator and codec.")
@@ -68,7 +85,7 @@ def choose_trainable(module: nn.Module, config: Config) -> None:
         module.to(master_dtype(config.precision.generator))
     if patterns is not None:
         parameters = {plain_name(name): parameter for name, parameter in module.named_parameters()}
-        chosen = matching(parameters, patterns)
+        chosen = names_matching(parameters, patterns)
         for name, parameter in parameters.items():
             parameter.requires_grad_(name in chosen or is_adapter(name))
 
@@ -87,6 +104,6 @@ def build_student(config: Config, ranks: Ranks, weights: Weights) -> Student:
     module = empty_generator(config, weights)
     choose_trainable(module, config)
     module = shard(module, ranks, config.fsdp, config.precision.generator == "bf16")
-    student = Student(module.to_empty(device=ranks.device), ranks, config.precision.generator, config.fsdp)
+    student = Student(materialized(module, weights, ranks.device), ranks, config.precision.generator, config.fsdp)
     student.fill(initial_tensor(config, weights, student))
     return student

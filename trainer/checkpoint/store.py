@@ -16,6 +16,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from trainer.config.identity import deciding
+from trainer.config.legacy import LEGACY_VALUES
 from trainer.errors import UserError
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import checksum, partial_path, remove, short_hash, sync, to_json, write_json
@@ -23,7 +25,7 @@ from trainer.storage.tensor_files import write_tensors
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 NAME = re.compile(r"update_(\d+)(?:_(\d+))?")
 
@@ -87,7 +89,11 @@ class Checkpoint:
                 raise ValueError("wrong checksum")
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DamagedError(f"{folder / MANIFEST} is missing or damaged") from error
-        return cls(folder, manifest["state"], manifest["files"])
+        return cls(
+            folder,
+            _from_version_1(manifest["state"]) if manifest["format_version"] == 1 else manifest["state"],
+            manifest["files"],
+        )
 
     def verify(self, ranks: Ranks) -> None:
         def intact(name: str) -> bool:
@@ -99,6 +105,11 @@ class Checkpoint:
 
     def section(self, name: str) -> SavedTensors:
         return SavedTensors([self.folder / file for file in sorted(self.checksums) if file.startswith(f"{name}-")])
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    objectives = {"continuation": {"first_loss": state["first_continuation_loss"]}}
+    return state | {"identity": deciding(LEGACY_VALUES) | state["identity"], "objectives": objectives}
 
 
 def _seal(state: Any, files: Any) -> str:

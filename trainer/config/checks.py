@@ -21,13 +21,18 @@ def exit_groups(config: Config) -> int:
 def check_training(config: Config, ranks: int) -> None:
     """Raise the first reason why `config` cannot train on this many ranks."""
     schedule_of(config)
-    if config.loss.enabled:
+    if config.makes_videos:
         _check_batch(config, ranks)
-        _check_references(config)
     elif config.continuation.space is None:
-        raise UserError("loss.enabled=false leaves nothing to train on. Set continuation.space=latents.")
-    if config.continuation.space is not None and config.continuation.clips % ranks:
-        raise UserError(f"continuation.clips={config.continuation.clips} must be a multiple of the {ranks} ranks.")
+        raise UserError("loss.enabled=false leaves nothing to train on. Set continuation.space=latents, or a reward.")
+    if config.loss.enabled:
+        _check_references(config)
+    for key, clips, used in (
+        ("continuation.clips", config.continuation.clips, config.continuation.space is not None),
+        ("adapt.clips", config.adapt.clips, config.adapt.when != "never"),
+    ):
+        if used and clips % ranks:
+            raise UserError(f"{key}={clips} must be a multiple of the {ranks} ranks.")
     if ranks % config.fsdp.replicas or config.fsdp.replicas == ranks > 1:
         raise UserError(f"fsdp.replicas={config.fsdp.replicas} must divide the {ranks} ranks into groups of 2 or more.")
     if config.eval.patience and not config.eval.every:
@@ -62,6 +67,8 @@ def _check_batch(config: Config, ranks: int) -> None:
 
 def _check_references(config: Config) -> None:
     batch = config.batch
+    if config.loss.kernel == "energy" and config.loss.monte_carlo_share != 1:
+        raise UserError("Landmarks cannot summarise the energy kernel, which is unbounded. Add loss=monte_carlo.")
     if config.loss.monte_carlo_share == 0:
         return
     if batch.reference_rows < 2:

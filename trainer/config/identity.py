@@ -10,10 +10,18 @@ from trainer.config.schema import Config
 NEUTRAL = (
     *("run", "wandb", "checkpoint", "memory", "fsdp", "compile", "diagnostics", "hydra", "batch.micro*"),
     *("train.updates", "train.max_skips", "train.drift_tolerance", "eval.every", "eval.previews", "eval.patience"),
-    *("data.cache", "data.workers", "data.memory_limit_gb", "data.verify"),
+    *("data.cache", "data.workers", "data.memory_limit_gb", "data.verify", "adapt.eval_every"),
 )
 # Files may move, and the rest of `data` only selects clips, so digests of contents stand in for these.
-LOCATIONS = ("data.path", "data.root", "data.*_column", "generator.checkpoint", "generator.key", "*.model")
+LOCATIONS = (
+    "data.path",
+    "data.validation",
+    "data.root",
+    "data.*_column",
+    "generator.checkpoint",
+    "generator.key",
+    "*.model",
+)
 
 
 def matches(key: str, patterns: tuple[str, ...] | list[str]) -> bool:
@@ -27,8 +35,15 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def deciding(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that can change the result, flattened."""
+    flat = {key: value for key, value in flattened(tree).items() if not matches(key, NEUTRAL)}
+    idle = flat.get("adapt.when") == "never"
+    return {key: value for key, value in flat.items() if key == "adapt.when" or not (idle and matches(key, ["adapt"]))}
+
+
 def identity(config: Config, digests: Mapping[str, str]) -> dict[str, Any]:
-    settings = {k: v for k, v in flattened(config.plain()).items() if not matches(k, NEUTRAL + LOCATIONS)}
+    settings = {key: value for key, value in deciding(config.plain()).items() if not matches(key, LOCATIONS)}
     return settings | {key: f"contents {digest}" for key, digest in digests.items()}
 
 

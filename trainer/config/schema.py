@@ -46,6 +46,7 @@ class Video(Settings):
 
 class Data(Settings):
     path: str | None
+    validation: str | None
     cache: str
     shapes: Count | None
     root: str | None
@@ -97,11 +98,16 @@ class EncoderSettings(Component):
     landmarks: Count | None = None
 
 
+class RewardSettings(Component):
+    weight: NonNegative = 1.0
+
+
 class Loss(Component):
     enabled: bool
     monte_carlo_share: Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
     references: Literal["matched", "independent"]
     landmarks: Count | None
+    kernel: Literal["gaussian", "laplace", "energy"]
     bandwidth: Positive
     bandwidth_multiples: Annotated[tuple[Positive, ...], Field(min_length=1)]
     prompt_aware: bool
@@ -115,7 +121,7 @@ class ContinuationSettings(Settings):
 
 
 class Train(Settings):
-    updates: Natural
+    updates: Natural | None
     parameters: Annotated[Names, Field(min_length=1)] | None
     anchor: NonNegative
     max_skips: Natural
@@ -131,6 +137,15 @@ class Rates(Component):
     warmup: Natural
     horizon: Count
     clip: Positive | None
+
+
+class Adapt(Settings):
+    when: Literal["never", "auto", "always"]
+    reach: NonNegative
+    updates: Count
+    clips: Count
+    eval_every: Natural
+    optimizer: Rates
 
 
 class Batch(Settings):
@@ -226,7 +241,9 @@ class Config(Settings):
     prompt_encoder: Component
     encoder: Annotated[dict[str, EncoderSettings], Field(min_length=1)]
     judge: dict[str, EncoderSettings] = {}
+    reward: dict[str, RewardSettings] = {}
     loss: Loss
+    adapt: Adapt
     continuation: ContinuationSettings
     train: Train
     optimizer: Rates
@@ -240,6 +257,19 @@ class Config(Settings):
     compile: bool
     diagnostics: Diagnostics
     wandb: Wandb
+
+    @property
+    def makes_videos(self) -> bool:
+        """Whether an update generates videos to score."""
+        return self.loss.enabled or any(reward.weight for reward in self.reward.values())
+
+    @property
+    def needs_latents(self) -> bool:
+        return self.continuation.space is not None or self.adapt.when != "never"
+
+    def last_update(self, adaptation: int) -> int:
+        """For a run whose first `adaptation` updates adapt."""
+        return adaptation + self.optimizer.horizon if self.train.updates is None else self.train.updates
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -11,13 +11,14 @@ from models.rollout import joined
 from trainer.data.mp4 import write_mp4
 from trainer.data.sampler import batches
 from trainer.data.video import to_frames
+from trainer.evaluation import shapes
 from trainer.evaluation.scores import CHANGES, PATCHES, Population, Scorer, Scores
-from trainer.evaluation.shapes import caption_scores
-from trainer.networks.features import Features
-from trainer.networks.pipeline import Pause, Pipeline
+from trainer.networks.features import FeaturePath, Features
+from trainer.networks.videos import VideoMaker
+from trainer.reference.catalogue import evaluation_order
+from trainer.runtime.pacer import Pacer
 from trainer.runtime.seeding import derive
 
-MATCHES = "matches"
 SELECTION, FRESH = "selection", "fresh"  # noise that picks the best state, and noise that reports on it
 
 
@@ -32,6 +33,9 @@ class Samples:
 @dataclass(frozen=True)
 class Evaluator:
     scorer: Scorer
+    feature_path: FeaturePath  # through the full codec
+    rewards: list[str]
+    pacer: Pacer
     videos: int
     previews: int
     seed: int
@@ -39,46 +43,47 @@ class Evaluator:
 
     @property
     def entries(self) -> list[str]:
-        return [*self.scorer.spaces, CHANGES, PATCHES]
+        return [*self.scorer.spaces, *self.rewards, CHANGES, PATCHES]
 
     @property
-    def previewed(self) -> range:
-        """The held-out clips whose captions have samples. Video 2 i is made from caption i."""
-        return range(min(self.previews, self.videos // 2, self.scorer.real_count))
+    def order(self) -> list[int]:
+        """Videos 2 i and 2 i + 1 are made from the caption of held-out clip `order[i]`."""
+        return evaluation_order(len(self.scorer.held_out), self.seed)
+
+    @property
+    def previewed(self) -> list[int]:
+        return self.order[: min(self.previews, self.videos // 2)]
 
     def own_share(self, count: int) -> list[int]:
         """Padded with repeats of the last video, because every rank must make the same calls."""
         ranks = self.scorer.ranks
         return [min(index, count - 1) for index in ranks.share(range(count + -count % ranks.size))]
 
-    def __call__(self, pipeline: Pipeline, noise: str, pause: Pause, samples: Samples | None = None) -> Scores:
+    def __call__(self, maker: VideoMaker, noise: str, samples: Samples | None = None) -> Scores:
         """Two videos for each held-out caption, from seeds that depend on nothing else."""
-        held_out, count = self.scorer.held_out, self.scorer.real_count
-        # Captions spread over the held-out set, after the previewed ones, so that no few sources dominate.
-        rest = sorted(range(len(self.previewed), count), key=lambda clip: derive(self.seed, "captions", clip))
-        order = [*self.previewed, *rest]
-        clips = [order[index // 2 % count] for index in range(self.videos)]
-        captions = [held_out.clips[clip].caption for clip in clips]
+        source, order, path = self.scorer.held_out.captions, self.order, self.feature_path
+        clips = [order[index // 2 % len(order)] for index in range(self.videos)]
 
         def generated() -> Iterator[Features]:
-            work, feature_path = batches(self.own_share(self.videos), self.micro), pipeline.feature_path
-            for done, ids in enumerate(work):
-                pause("evaluate", done / len(work))
-                seeds = [derive(self.seed, noise, index) for index in ids]
-                latents = joined(pipeline.generate([clips[index] for index in ids], seeds))
-                for part, own in zip(latents.split(feature_path.rows), batches(ids, feature_path.rows), strict=True):
-                    pixels = feature_path.decode(part)
-                    self._save(samples, own, pixels)
-                    with feature_path.phases("encode"):
-                        features = feature_path.extractor({"pixels": pixels, "latents": part}, self.entries)
-                    yield with_matches(features, pixels, [captions[index] for index in own])
-            feature_path.phases.report()
+            for ids in self.pacer("evaluate", batches(self.own_share(self.videos), self.micro)):
+                conditions = source.take([clips[index] for index in ids])
+                with path.phases("rollout"):
+                    latents = joined(list(maker.chunks(conditions, [derive(self.seed, noise, i) for i in ids])))
+                for rows in batches(range(len(ids)), path.rows):
+                    pixels, own = path.decode(latents[rows]), [conditions[row] for row in rows]
+                    self._save(samples, [ids[row] for row in rows], pixels)
+                    with path.phases("encode"):
+                        features = path.extractor({"pixels": pixels, "latents": latents[rows]}, own, self.entries)
+                    yield features | shapes.caption_scores(pixels, [condition.text for condition in own])
+            path.phases.report()
 
-        return self.scorer(self.gathered(generated(), captions, held_out.prompts(clips), torch.tensor(clips)))
+        captions = [source.texts[clip] for clip in clips]
+        return self.scorer(self.gathered(generated(), captions, source.prompts(clips), torch.tensor(clips)))
 
     def _save(self, samples: Samples | None, ids: Sequence[int], pixels: Tensor) -> None:
+        count = len(self.previewed)
         for index, video in zip(ids, pixels, strict=True):
-            if samples is not None and index % 2 == 0 and index // 2 in self.previewed:
+            if samples is not None and index % 2 == 0 and index // 2 < count:
                 write_mp4(samples.folder / f"{index // 2:02d}.mp4", [to_frames(video)], samples.fps, quality=8)
 
     def gathered(
@@ -97,9 +102,7 @@ class Evaluator:
         features = {
             e: in_order(ranks.to_columns(rows(e).flatten(1).to(ranks.device))).cpu() for e in self.scorer.spaces
         }
-        changes, patches, matches = (in_order(torch.cat(ranks.gather(rows(e)))) for e in (CHANGES, PATCHES, MATCHES))
-        return Population(features, changes[..., 0].float(), patches.float(), captions, prompts, origins, matches)
-
-
-def with_matches(features: Features, pixels: Tensor, captions: list[str]) -> Features:
-    return features | {MATCHES: torch.stack(list(caption_scores(pixels, captions).values()), 1)}
+        whole = {e: in_order(torch.cat(ranks.gather(rows(e)))).float() for e in sorted(own[0])}
+        changes, patches = whole.pop(CHANGES)[..., 0], whole.pop(PATCHES)
+        own_scores = {name: values.flatten() for name, values in whole.items()}
+        return Population(features, changes, patches, captions, prompts, origins, own_scores)

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from losses.kernels import Kernel
 
 NEIGHBOURS = 3
 QUANTILES = 4096
@@ -16,6 +19,12 @@ def precision_and_coverage(xy: Tensor, yy: Tensor) -> tuple[float, float]:
     radii = yy.kthvalue(min(NEIGHBOURS + 1, len(yy)), dim=1).values
     inside = xy <= radii
     return float(inside.any(1).double().mean()), float(inside.any(0).double().mean())
+
+
+def reach(kernel: Kernel, xy: Tensor, yy: Tensor) -> float:
+    """How strongly a Gaussian of the kernel's width links the videos to real clips, over real clips to each other."""
+    gaussian = replace(kernel, family="gaussian")
+    return float(gaussian(xy).mean() / gaussian(yy[_others(yy)]).mean().clamp_min(1e-300))
 
 
 def diversity(xx: Tensor, yy: Tensor, same_caption: Tensor) -> float:

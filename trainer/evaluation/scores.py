@@ -12,14 +12,14 @@ from torch import Tensor
 from losses.kernels import Points, joint_distances
 from losses.mmd import unbiased_mmd
 from trainer.data.sampler import batches
-from trainer.evaluation import measures, shapes
+from trainer.evaluation import measures
 from trainer.reference.bank import BankCorpus
+from trainer.reference.catalogue import MAX_SCORED
 from trainer.reference.corpus import Space
 from trainer.runtime.ranks import Ranks
 
 CHANGES, PATCHES = "statistics.changes", "statistics.patches"
 JACKKNIFE_GROUPS = 8
-MAX_HELD_OUT = 1024
 NEAREST_BLOCK = 128
 
 
@@ -31,7 +31,7 @@ class Population:
     captions: list[str]  # empty where unknown
     prompts: Tensor | None
     origins: Tensor  # the held-out clip that gave the caption; negative for videos independent of those
-    matches: Tensor | None = None  # [videos, 2], for captions of the shapes task
+    own_scores: dict[str, Tensor]  # those that each video has by itself, such as rewards; NaN where it has none
     training_clips: Sequence[int] = ()  # if the videos are themselves training clips
 
 
@@ -62,7 +62,7 @@ class Scorer:
 
     @property
     def real_count(self) -> int:
-        return min(len(self.held_out), MAX_HELD_OUT)
+        return min(len(self.held_out), MAX_SCORED)
 
     def real(self, corpus: BankCorpus, clips: Sequence[int]) -> Population:
         features = {entry: corpus.columns(entry, clips, space.columns) for entry, space in self.spaces.items()}
@@ -70,7 +70,7 @@ class Scorer:
         captions, own = [corpus.clips[clip].caption for clip in clips], corpus is self.train
         origins = -1 - torch.arange(len(clips)) if own else torch.tensor(clips)
         return Population(
-            features, changes, patches, captions, corpus.prompts(clips), origins, None, clips if own else ()
+            features, changes, patches, captions, corpus.captions.prompts(clips), origins, {}, clips if own else ()
         )
 
     def floor(self, videos: int) -> Scores:
@@ -105,9 +105,11 @@ class Scorer:
             values["diversity"] = measures.diversity(xx[a][:, a], yy[b][:, b], same_xx[a][:, a])
             values["prompt_following"] = measures.prompt_following(xy[a][:, b], same_xy[a][:, b])
             values["nearest_reference"] = float(gaps[a].mean() / self._held_out_gaps[b].mean())
-            if x.matches is not None:
-                values |= zip(shapes.SCORES, x.matches[a].nanmean(0).tolist(), strict=True)
-            return values
+            values["reach"] = min(
+                measures.reach(self.spaces[entry].kernel, joint[entry][1][a][:, b], joint[entry][2][b][:, b])
+                for entry in self.entries
+            )
+            return values | {name: float(own[a].nanmean()) for name, own in x.own_scores.items()}
 
         # A measure that these videos cannot support, such as diversity without a repeated caption, is left out.
         values = {name: value for name, value in measure(-1).items() if math.isfinite(value)}

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from models.lora import Merged
-from models.weights.read import Weights, open_weights, read_settings
-from trainer.assembly.student import initial_weights
+from models.weights.read import Weights, read_settings
+from trainer.assembly.student import initial_weights, open_generator_weights
 from trainer.checkpoint.store import Checkpoint, CheckpointStore, SavedTensors
 from trainer.config.commands import FromSource, Kind
-from trainer.config.load import key_of, load_config, stored_config
+from trainer.config.load import load_config
+from trainer.config.overrides import key_of, last_text
 from trainer.config.schema import Config
+from trainer.config.stored import stored_config
 from trainer.errors import UserError
 from trainer.runtime.launch import launched, use_threads
 from trainer.runtime.ranks import Ranks
@@ -63,13 +65,14 @@ class Source:
     ranks: Ranks
 
     @classmethod
-    def open(cls, name: str, kind: Kind | None, key: str | None, overrides: Sequence[str], ranks: Ranks) -> "Source":
+    def open(cls, options: FromSource, overrides: Sequence[str], builds: Sequence[str], ranks: Ranks) -> "Source":
         """The config is the run's or the export's; for foreign weights it is composed, from wan_1_3b by default."""
-        key = next((o.partition("=")[2] for o in overrides if key_of(o) == "generator.key"), key)
+        name, kind = options.source, options.weights
+        key = last_text(overrides, "generator.key") or options.key
         run = RunFolder(Path(name).expanduser())
         stored = run.config() if run.exists else read_settings(name).get("config")
         if stored and (run.exists or "experiment" not in map(key_of, overrides)):
-            return cls(name, stored_config(stored, overrides), kind, key, ranks)
+            return cls(name, stored_config(stored, overrides, builds), kind, key, ranks)
         default = [] if "experiment" in map(key_of, overrides) else ["experiment=wan_1_3b"]
         return cls(name, load_config([*default, *overrides]), kind, key, ranks)
 
@@ -91,12 +94,14 @@ class Source:
             return described(initial_weights(self.config), self.config, weights=kind, update=0)
         current = self.run.status()["state"] == "finished" or not (self.run / "checkpoints").is_dir()
         if current and (export / kind).is_dir():
-            return described(open_weights(str(export / kind)), self.config)
+            return described(open_generator_weights(self.config, str(export / kind)), self.config)
         return checkpoint_weights(self.checkpoint(), kind, self.config)
 
     def _file_weights(self) -> Weights:
         is_pickle = not self.name.endswith(".safetensors") and not Path(self.name).is_dir()
-        weights = open_weights(self.name, self.key or (FILE_KEYS.get(self.kind or "") if is_pickle else None))
+        weights = open_generator_weights(
+            self.config, self.name, self.key or (FILE_KEYS.get(self.kind or "") if is_pickle else None)
+        )
         held = weights.settings.get("weights")
         if self.kind and held and self.kind != held and weights.key is None:
             raise UserError(f"{self.name} holds the {held} weights. For weights={self.kind}, give the run's folder.")
@@ -104,9 +109,9 @@ class Source:
 
 
 @contextmanager
-def opened(options: FromSource, overrides: Sequence[str]) -> Iterator[Source]:
-    """A command's source, on the ranks of its launch."""
+def opened(options: FromSource, overrides: Sequence[str], builds: Sequence[str] = ("*",)) -> Iterator[Source]:
+    """A command's source, on the ranks of its launch. `builds` names the sections whose classes it needs."""
     with to_console(), launched() as ranks:
-        source = Source.open(options.source, options.weights, options.key, overrides, ranks)
+        source = Source.open(options, overrides, builds, ranks)
         use_threads(source.config.run.threads)
         yield source

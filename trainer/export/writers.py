@@ -5,9 +5,11 @@ from pathlib import Path
 
 import torch
 
+from models.generators.causal_wan import CausalWan
 from models.lora import ADAPTER_FILE, adapter_tensors, is_adapter
 from models.weights.read import SETTINGS_FILE, weight_sets
-from models.weights.write import write_diffusers, write_self_forcing
+from models.weights.write import WAN_CLASS, write_diffusers, write_self_forcing
+from trainer.assembly.components import find_class
 from trainer.assembly.student import fitted_generator
 from trainer.checkpoint.store import Checkpoint
 from trainer.config.commands import Export
@@ -32,13 +34,15 @@ def export_run(checkpoint: Checkpoint, config: Config, folder: Path) -> None:
     """Streams from the checkpoint's files, so no rank gathers the model."""
     for kind in KINDS:
         with atomic(folder / kind) as partial:
-            write_diffusers(checkpoint_weights(checkpoint, kind, config), partial)
+            write_diffusers(checkpoint_weights(checkpoint, kind, config), partial, class_name=_class_name(config))
 
 
 def export_source(source: Source, options: Export) -> None:
     out, form = Path(options.out), options.format
     dtype = getattr(torch, options.dtype) if options.dtype else None
     _require_free(out, form, options.overwrite)
+    if form == "self_forcing" and _class_name(source.config) != WAN_CLASS:
+        raise UserError(f"Self Forcing cannot load a {_class_name(source.config)}. Use format=diffusers.")
     with atomic(out) as partial:
         if form == "adapter":
             _write_adapter(source, partial, dtype)
@@ -48,9 +52,14 @@ def export_source(source: Source, options: Export) -> None:
         for one in weights:
             fitted_generator(source.config, one)  # refuses an incomplete set
         if form == "diffusers":
-            write_diffusers(weights[0], partial, dtype)
+            write_diffusers(weights[0], partial, dtype, class_name=_class_name(source.config))
         else:
             write_self_forcing(weights[0], weights[-1], partial, dtype)
+
+
+def _class_name(config: Config) -> str:
+    cls = find_class("generator", config.generator.target)
+    return WAN_CLASS if cls is CausalWan else cls.__name__
 
 
 def _both_sets(source: Source) -> list[Source]:

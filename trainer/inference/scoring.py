@@ -3,23 +3,27 @@
 import itertools
 import logging
 from collections.abc import Iterator
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import torch
 
 from trainer.assembly.frozen import build_text_encoders
 from trainer.assembly.job import Job, build_job
+from trainer.assembly.videos import load_maker
 from trainer.config.commands import Evaluate
 from trainer.data.manifest import Rejection, list_sources
 from trainer.data.sampler import batches
 from trainer.data.tables import Columns
 from trainer.errors import UserError
-from trainer.evaluation.evaluator import FRESH, with_matches
+from trainer.evaluation.evaluator import FRESH
 from trainer.evaluation.scores import Scores
+from trainer.evaluation.shapes import caption_scores
 from trainer.export.sources import Source
 from trainer.networks.features import Features
 from trainer.reference.catalogue import Clip, Scanner, count_reasons
 from trainer.reference.extract import ClipEncoder, decode_clips, workers
+from trainer.reference.texts import embedded
 from trainer.storage.files import write_json
 from trainer.tracking.console import UpdateBar
 from trainer.tracking.tables import score_rows, text_table
@@ -34,17 +38,12 @@ def evaluate(source: Source, options: Evaluate) -> None:
     """Write a flat map of scores, their standard errors and the real-against-real floor."""
     config, ranks, videos = source.config, source.ranks, options.videos
     if videos is None:
-        # The weights are whole, with any adapter merged in.
-        lora, train = (
-            config.lora.model_copy(update={"rank": None}),
-            config.train.model_copy(update={"parameters": None}),
-        )
-        fsdp = config.fsdp.model_copy(update={"replicas": 1})
-        config, weights = config.model_copy(update={"lora": lora, "train": train, "fsdp": fsdp}), source.weights()
+        weights = source.weights()
         job = build_job(config, ranks, weights)
-        bar = UpdateBar(0, 1, ["evaluate"])
-        scores, count = job.evaluator(job.sampling_pipeline(job.student(weights)), FRESH, bar.show), config.eval.videos
-        bar.close()
+        maker = load_maker(config, weights, job.frozen.codec, job.text_width, ranks.device)
+        with closing(UpdateBar(0, 1, ["evaluate"])) as bar:
+            job.pacer.listener = bar.show
+            scores, count = job.evaluator(maker, FRESH), config.eval.videos
     else:
         clips = ranks.on_main(lambda: _find_videos(source, Path(videos)))
         job = build_job(config, ranks, None)
@@ -72,12 +71,12 @@ def _find_videos(source: Source, videos: Path) -> list[Clip]:
 def _score_videos(job: Job, clips: list[Clip]) -> Scores:
     config, evaluator, device = job.config, job.evaluator, job.ranks.device
     captions = ["" if clip.caption == UNCAPTIONED else clip.caption for clip in clips]
-    prompts = None
+    encoders, prompts = build_text_encoders(config), None
     if config.loss.prompt_aware and all(captions):
-        prompts = torch.cat(list(build_text_encoders(config)["prompt_encoder"].encode(captions, device)))
+        prompts = torch.cat(list(encoders["prompt_encoder"].encode(captions, device)))
     elif config.loss.prompt_aware:
         log.warning("Some videos have no caption, so the MMD ignores prompts and does not compare with the run's.")
-    encode = ClipEncoder(config, job.frozen.extractor, job.frozen.codec, device)
+    encode = ClipEncoder(config, job.frozen.with_rewards, job.frozen.codec, device)
 
     def encoded() -> Iterator[Features]:
         for ids in batches(evaluator.own_share(len(clips)), config.batch.encode_rows):
@@ -86,7 +85,10 @@ def _score_videos(job: Job, clips: list[Clip]) -> Scores:
             frames = [frames for _, frames in decoded]
             if failures:
                 raise UserError(f"{failures[0].source} changed while it was being scored ({failures[0].reason}).")
-            pixels = encode.pixels(frames)
-            yield with_matches(encode(pixels, evaluator.entries), pixels, [captions[index] for index in ids])
+            pixels, conditions = encode.pixels(frames), texts.take(ids) if texts else []
+            yield encode(pixels, conditions, evaluator.entries) | caption_scores(pixels, [captions[i] for i in ids])
 
-    return evaluator.scorer(evaluator.gathered(encoded(), captions, prompts, -1 - torch.arange(len(clips))))
+    # The text encoder is large, so it loads only for an encoder that reads text.
+    reading = embedded(captions, {"text_encoder": encoders["text_encoder"]}, device)
+    with reading if encode.by_caption else nullcontext() as texts:
+        return evaluator.scorer(evaluator.gathered(encoded(), captions, prompts, -1 - torch.arange(len(clips))))

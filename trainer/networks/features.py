@@ -1,7 +1,7 @@
 """The frozen networks between latents and named features, forwards and backwards."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,9 +10,12 @@ from torch import Tensor
 
 from models.protocols import Decoder, Encoder, Frozen
 from trainer.config.schema import Precision
+from trainer.errors import UserError
+from trainer.networks.conditions import Condition, text_of
 from trainer.networks.drift import Drift
 from trainer.runtime.phases import Phases
 from trainer.runtime.precision import autocast, master_dtype
+from trainer.runtime.ranks import to_device
 
 Features = dict[str, Tensor]  # entry name to [batch, tokens, channels]
 
@@ -20,6 +23,10 @@ Features = dict[str, Tensor]  # entry name to [batch, tokens, channels]
 def entry_names(name: str, encoder: Encoder) -> list[str]:
     """An encoder's feature spaces: its name, or `name.layer` when it has several."""
     return [name] if len(encoder.outputs) == 1 else [f"{name}.{label}" for label in encoder.outputs]
+
+
+def reads_text(encoder: Encoder) -> bool:
+    return getattr(encoder, "reads_text", False)
 
 
 @contextmanager
@@ -48,10 +55,11 @@ class FeatureExtractor:
     def reads(self, kind: str, wanted: Collection[str]) -> bool:
         return any(encoder.reads == kind for entry, encoder in self.entries.items() if entry in wanted)
 
-    def _encode(self, name: str, videos: Tensor) -> Features:
+    def _encode(self, name: str, videos: Tensor, conditions: Sequence[Condition]) -> Features:
         encoder, dtype = self.encoders[name], master_dtype(self.precision)
+        text = [to_device(text_of(conditions), videos.device)] if reads_text(encoder) else []
         with autocast(videos.device, self.precision):
-            outputs = encoder(videos)
+            outputs = encoder(videos, *text)
         return {entry: output.to(dtype) for entry, output in zip(entry_names(name, encoder), outputs, strict=True)}
 
     def _visit(self, inputs: Mapping[str, Tensor], wanted: Collection[str]) -> Iterator[tuple[str, str, slice]]:
@@ -64,16 +72,23 @@ class FeatureExtractor:
                         yield name, encoder.reads, slice(start, start + self.rows)
 
     @torch.no_grad()
-    def __call__(self, inputs: Mapping[str, Tensor], wanted: Collection[str]) -> Features:
+    def __call__(
+        self, inputs: Mapping[str, Tensor], conditions: Sequence[Condition], wanted: Collection[str]
+    ) -> Features:
         """`inputs` holds the pixels, the latents or both."""
         parts = defaultdict(list)
         for name, kind, span in self._visit(inputs, wanted):
-            for entry, features in self._encode(name, inputs[kind][span]).items():
+            for entry, features in self._encode(name, inputs[kind][span], conditions[span]).items():
                 parts[entry].append(features)
         return {entry: torch.cat(pieces) for entry, pieces in parts.items() if entry in wanted}
 
     def pull_back(
-        self, inputs: Mapping[str, Tensor], cotangents: Features, expected: Features, drift: Drift
+        self,
+        inputs: Mapping[str, Tensor],
+        conditions: Sequence[Condition],
+        cotangents: Features,
+        expected: Features,
+        drift: Drift,
     ) -> dict[str, Tensor]:
         """Cotangents of the inputs, with one encoder's graph alive at a time."""
         dtype = master_dtype(self.precision)
@@ -81,11 +96,16 @@ class FeatureExtractor:
         for name, kind, span in self._visit(inputs, cotangents):
             videos = inputs[kind][span].detach().requires_grad_()
             with torch.enable_grad():
-                features = {e: f for e, f in self._encode(name, videos).items() if e in cotangents}
+                features = {e: f for e, f in self._encode(name, videos, conditions[span]).items() if e in cotangents}
             for entry, replayed in features.items():
                 drift.compare("features", replayed, expected[entry][span])
-            torch.autograd.backward(list(features.values()), [cotangents[entry][span] for entry in features])
-            assert videos.grad is not None
+            if all(output.requires_grad for output in features.values()):
+                torch.autograd.backward(list(features.values()), [cotangents[entry][span] for entry in features])
+            if videos.grad is None:
+                raise UserError(
+                    f"No gradient passes from {name} back to the video, so it cannot train the student. Look in it "
+                    "for no_grad, detach, NumPy or a cast to integers. An encoder that has no gradient can be a judge."
+                )
             result[kind][span] += videos.grad
         return result
 
@@ -111,14 +131,14 @@ class FeaturePath:
         return {"latents": latents, "pixels": pixels}
 
     def features(
-        self, latents: Tensor, wanted: Collection[str], keep_pixels: bool = False
+        self, latents: Tensor, conditions: Sequence[Condition], wanted: Collection[str], keep_pixels: bool = False
     ) -> tuple[Features, Tensor | None]:
         """The features and, if asked for, the pixels in host memory."""
         parts, kept = [], None
         for start in range(0, len(latents), self.rows):
             inputs = self._inputs(latents[start : start + self.rows], wanted)
             with self.phases("encode"):
-                parts.append(self.extractor(inputs, wanted))
+                parts.append(self.extractor(inputs, conditions[start : start + self.rows], wanted))
             if keep_pixels and "pixels" in inputs:
                 if kept is None:
                     shape = (len(latents), *inputs["pixels"].shape[1:])
@@ -128,20 +148,27 @@ class FeaturePath:
         return {entry: torch.cat([part[entry] for part in parts]) for entry in parts[0]}, kept
 
     def pull_back(
-        self, latents: Tensor, cotangents: Features, expected: Features, drift: Drift, pixels: Tensor | None = None
+        self,
+        latents: Tensor,
+        conditions: Sequence[Condition],
+        cotangents: Features,
+        expected: Features,
+        drift: Drift,
+        pixels: Tensor | None = None,
     ) -> Tensor:
         """Features to pixels, then pixels to latents. Without kept `pixels`, they are decoded again."""
         parts = []
         for start in range(0, len(latents), self.rows):
             span = slice(start, start + self.rows)
             inputs = self._inputs(latents[span], cotangents, None if pixels is None else pixels[span])
-            parts.append(self._pull_back(inputs, rows_of(cotangents, span), rows_of(expected, span), drift))
-            del inputs
+            with self.phases("encode_backward"):
+                own = (rows_of(cotangents, span), rows_of(expected, span))
+                pulled = self.extractor.pull_back(inputs, conditions[span], *own, drift)
+            parts.append(self._to_latents(inputs, pulled, drift))
+            del inputs, pulled
         return torch.cat(parts)
 
-    def _pull_back(self, inputs: dict[str, Tensor], cotangents: Features, expected: Features, drift: Drift) -> Tensor:
-        with self.phases("encode_backward"):
-            pulled = self.extractor.pull_back(inputs, cotangents, expected, drift)
+    def _to_latents(self, inputs: dict[str, Tensor], pulled: dict[str, Tensor], drift: Drift) -> Tensor:
         if "pixels" not in pulled:
             return pulled["latents"]
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from trainer.errors import UserError
-from trainer.networks.student import local
+from trainer.networks.student import Student, local
 from trainer.runtime.ranks import Ranks
 
 
-def matching(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
+def names_matching(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
     """The names in which one of the regular expressions is found. Each must match something."""
     names = list(names)
     found = {pattern: {name for name in names if re.search(pattern, name)} for pattern in patterns}
@@ -34,16 +34,21 @@ class GradientSet:
         cls, parameters: Mapping[str, nn.Parameter], ranks: Ranks, replicas: int = 1, only: Sequence[str] = ()
     ) -> Self:
         """Move the gradients out of the trainable parameters. A tied weight counts once, under its first name."""
-        wanted = matching(parameters, only) if only else parameters.keys()
+        wanted = names_matching(parameters, only) if only else parameters.keys()
         tensors, seen = {}, set()
         for name, parameter in parameters.items():
             if name not in wanted or not parameter.requires_grad or id(parameter) in seen:
                 continue
             if parameter.grad is None:
-                raise RuntimeError(f"{name} is trainable but got no gradient.")
+                raise UserError(f"{name} is trainable but got no gradient. Freeze it, or set train.parameters.")
             seen.add(id(parameter))
             tensors[name], parameter.grad = local(parameter.grad), None
         return cls(tensors, ranks, replicas)
+
+    @classmethod
+    def of(cls, student: Student) -> Self:
+        """Move out what the backward passes have accumulated."""
+        return cls.take(student.parameters, student.ranks, student.fsdp.replicas)
 
     def add(self, other: Mapping[str, Tensor], factor: float = 1.0) -> Self:
         if other.keys() != self.tensors.keys():

@@ -26,6 +26,7 @@ def local(tensor: Tensor) -> Tensor:
 class Student:
     def __init__(self, module: nn.Module, ranks: Ranks, precision: Precision, fsdp: Fsdp) -> None:
         self.module = module
+        self.ranks = ranks
         self.device = ranks.device
         self.precision = precision
         self.dtype = master_dtype(precision)
@@ -68,6 +69,11 @@ class Student:
         for module in self.module.modules():
             if isinstance(module, FSDPModule):
                 module.reshard()
+
+    @property
+    def is_all_trained(self) -> bool:
+        """Whether the trainable weights alone make up an export."""
+        return self.parameters.keys() == set(map(plain_name, self.module.state_dict()))
 
     def fill(self, whole: Callable[[str], Tensor]) -> None:
         """Set every parameter from its whole tensor, touching only this rank's rows of it."""

@@ -1,72 +1,114 @@
 """Continuation alignment: predict each chunk of a real clip from its real past.
 
-On latents with uniform levels, this is flow matching, and so it is also the warm start.
+On latents with uniform levels, this is flow matching, and so it is also adaptation and the warm start.
 """
 
+import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from losses.balance import balance_factor
 from losses.continuation import token_distance, velocity_error
-from models.rollout import Chunk, add_noise, joined, replay
+from models.rollout import Chunk, add_noise
 from trainer.data.sampler import batches, draw_clips
+from trainer.errors import NonFiniteError
 from trainer.networks.drift import Drift
-from trainer.networks.pipeline import Pause, Pipeline, Recording
-from trainer.reference.corpus import LATENTS, to_device
-from trainer.runtime.ranks import Ranks
+from trainer.networks.gradients import GradientSet
+from trainer.networks.pipeline import Pipeline, Recording
+from trainer.objectives.objective import Metrics, Objective
+from trainer.reference.corpus import LATENTS, Corpus
+from trainer.runtime.pacer import Pacer
+from trainer.runtime.ranks import to_device
 from trainer.runtime.seeding import derive, random_state
 
 PURE_NOISE_SHARE = 0.2  # of uniform levels; every sampler starts there
 LOWEST_LEVEL = 0.02
 
 
-@dataclass(frozen=True)
-class Continuation:
+@dataclass
+class Continuation(Objective):
     pipeline: Pipeline
-    ranks: Ranks
+    corpus: Corpus
+    pacer: Pacer
     seed: int
+    drift_tolerance: float
     space: str  # LATENTS, or the entry whose tokens are compared
     clips: int
     uniform_levels: bool
+    first_loss: float | None = None
+    loss: float = math.nan  # of the open update
+
+    name = "continuation"
+    activities = ("continuation",)
 
     def real_clips(self, update: int) -> list[int]:
-        return draw_clips(self.seed, "continuation", update, self.clips, len(self.pipeline.corpus))
+        return draw_clips(self.seed, "continuation", update, self.clips, len(self.corpus))
 
-    def backward(self, update: int, drift: Drift, pause: Pause) -> float:
-        """Accumulate the gradient of the mean loss over the global batch, and return that loss."""
-        pipeline = self.pipeline
-        clips = self.real_clips(update)
-        work = batches(self.ranks.share(range(self.clips)), pipeline.replay_rows)
+    def gradient(self, update: int, metrics: Metrics) -> GradientSet:
+        """Of the mean loss over the global batch."""
+        ranks, clips, drift = self.pipeline.student.ranks, self.real_clips(update), Drift()
+        work = batches(ranks.share(range(self.clips)), self.pipeline.replay_rows)
         # Each clip weighs 1 / clips, and W undoes FSDP's average over the ranks.
-        factor = self.ranks.size / self.clips
-        total = torch.zeros((), dtype=torch.float64, device=self.ranks.device)
-        for done, positions in enumerate(work):
-            pause("continuation", done / len(work))
-            real = self.noised(update, positions, [clips[position] for position in positions])
-            total += self.microbatch(real, factor, drift, last=done + 1 == len(work))
-        return float(self.ranks.sum(total)) / self.clips
+        factor = ranks.size / self.clips
+        total = torch.zeros((), dtype=torch.float64, device=ranks.device)
+        for positions in self.pacer("continuation", work):
+            own = [clips[position] for position in positions]
+            total += self.microbatch(update, positions, own, factor, drift, last=positions is work[-1])
+        self.loss = metrics["continuation/loss"] = float(ranks.sum(total)) / self.clips
+        gradient = GradientSet.of(self.pipeline.student)
+        if not math.isfinite(self.loss):
+            raise NonFiniteError("the continuation loss is not finite")
+        if self.space != LATENTS:
+            metrics["continuation/replay_drift"] = drift.check(ranks, self.drift_tolerance)
+        return gradient
 
-    def microbatch(self, real: Recording, factor: float, drift: Drift, *, last: bool) -> Tensor:
+    def weight(self, own: GradientSet, earlier: GradientSet, metrics: Metrics) -> float:
+        theirs = metrics["continuation/mmd_grad_norm"] = earlier.norm()
+        ours = metrics["continuation/grad_norm"] = own.norm()
+        metrics["continuation/factor"] = balance_factor(
+            mmd_norm=theirs, continuation_norm=ours, loss=self.loss, first_loss=self.first_loss or self.loss
+        )
+        return metrics["continuation/factor"]
+
+    def commit(self) -> None:
+        if self.first_loss is None:
+            self.first_loss = self.loss
+
+    def state(self) -> dict[str, Any]:
+        return {"first_loss": self.first_loss}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.first_loss = state["first_loss"]
+
+    def microbatch(
+        self, update: int, positions: list[int], clips: list[int], factor: float, drift: Drift, *, last: bool
+    ) -> Tensor:
         """Accumulate `factor` times the gradient of the summed loss, and return that sum."""
-        return self._regress(real, factor, last) if self.space == LATENTS else self._align(real, factor, drift, last)
+        real = self.noised(update, positions, clips)
+        return (
+            self._regress(real, factor, last)
+            if self.space == LATENTS
+            else self._align(real, clips, factor, drift, last)
+        )
 
     def noised(self, update: int, positions: list[int], clips: list[int]) -> Recording:
-        pipeline, student = self.pipeline, self.pipeline.student
-        latents = to_device(pipeline.corpus.features(LATENTS, clips), student.device, student.dtype)
-        parts = latents.split(pipeline.schedule.chunk_frames, 2)
-        levels = torch.tensor(
-            [self._levels(update, position, len(parts)) for position in positions], dtype=student.dtype
-        )
-        noise = pipeline.noise([derive(self.seed, "continuation noise", update, position) for position in positions])
+        maker = self.pipeline.maker
+        latents = to_device(self.corpus.features(LATENTS, clips), maker.device, maker.dtype)
+        parts = latents.split(maker.schedule.chunk_frames, 2)
+        levels = torch.tensor([self._levels(update, position, len(parts)) for position in positions], dtype=maker.dtype)
+        noise = maker.noise([derive(self.seed, "continuation noise", update, position) for position in positions])
         chunks = [
             Chunk(add_noise(clean, noise(), sigma.view(-1, 1, 1, 1, 1)), sigma, clean, clean)
-            for clean, sigma in zip(parts, to_device(levels, student.device).T, strict=True)
+            for clean, sigma in zip(parts, to_device(levels, maker.device).T, strict=True)
         ]
-        return Recording(clips, chunks)
+        return Recording(self.corpus.captions.take(clips), chunks)
 
     def _levels(self, update: int, position: int, chunks: int) -> list[float]:
-        schedule, random = self.pipeline.schedule, random_state(self.seed, "continuation levels", update, position)
+        schedule = self.pipeline.maker.schedule
+        random = random_state(self.seed, "continuation levels", update, position)
         if not self.uniform_levels:
             return [float(random.choice(schedule.sigmas(index == 0))) for index in range(chunks)]
         draws = random.uniform(LOWEST_LEVEL, 1 / (1 - PURE_NOISE_SHARE), chunks)
@@ -74,23 +116,22 @@ class Continuation:
 
     def _regress(self, real: Recording, factor: float, last: bool) -> Tensor:
         pipeline, losses = self.pipeline, []
-        with pipeline.feature_path.phases("replay"):
-            predictions = replay(pipeline.student, pipeline.schedule, pipeline.text(real.clips), real.chunks)
-            for chunk, prediction in zip(real.chunks, predictions, strict=True):
+        with pipeline.phases("replay"):
+            for chunk, prediction in zip(real.chunks, pipeline.predictions(real), strict=True):
                 loss = velocity_error(prediction, chunk.clean, chunk.sigma).sum() / len(real.chunks)
                 pipeline.student.backward(factor * loss, last=last and chunk is real.chunks[-1])
                 losses.append(loss.detach())
         return torch.stack(losses).sum()
 
-    def _align(self, real: Recording, factor: float, drift: Drift, last: bool) -> Tensor:
+    def _align(self, real: Recording, clips: list[int], factor: float, drift: Drift, last: bool) -> Tensor:
         pipeline = self.pipeline
-        with pipeline.feature_path.phases("rollout"), torch.no_grad():
-            predictions = replay(pipeline.student, pipeline.schedule, pipeline.text(real.clips), real.chunks)
-            chunks = [replace(chunk, clean=clean) for chunk, clean in zip(real.chunks, predictions, strict=True)]
-        features, pixels = pipeline.feature_path.features(joined(chunks), [self.space], keep_pixels=True)
+        with pipeline.phases("rollout"), torch.no_grad():
+            pairs = zip(real.chunks, pipeline.predictions(real), strict=True)
+            predicted = replace(real, chunks=[replace(chunk, clean=clean) for chunk, clean in pairs])
+        features, predicted = pipeline.features(predicted, [self.space], keep_pixels=True)
         tokens = features[self.space].requires_grad_()
-        wanted = to_device(pipeline.corpus.features(self.space, real.clips), tokens.device, tokens.dtype)
+        wanted = to_device(self.corpus.features(self.space, clips), tokens.device, tokens.dtype)
         loss = token_distance(tokens, wanted).sum()
         (cotangent,) = torch.autograd.grad(factor * loss, tokens)
-        pipeline.backward(Recording(real.clips, chunks, pixels), {self.space: cotangent}, features, drift, last=last)
+        pipeline.backward(predicted, {self.space: cotangent}, features, drift, last=last)
         return loss.detach()

@@ -5,43 +5,47 @@ import math
 import statistics
 from collections.abc import Iterator
 
+from trainer.data.sampler import BatchPlan
 from trainer.networks.drift import Drift
 from trainer.networks.features import rows_of
 from trainer.networks.gradients import GradientSet
-from trainer.networks.pipeline import Pause, Recording
-from trainer.objectives.gradcache import Finalized
-from trainer.objectives.matching import Matching
+from trainer.networks.pipeline import Pipeline, Recording
+from trainer.objectives.gradcache import Replayable
+from trainer.runtime.pacer import Pacer
 
 log = logging.getLogger(__name__)
 
 
-def per_video_gradients(matching: Matching, result: Finalized[Recording], videos: int) -> Iterator[GradientSet]:
+def per_video_gradients(
+    pipeline: Pipeline, plan: BatchPlan, replayable: list[Replayable[Recording]], videos: int, pacer: Pacer
+) -> Iterator[GradientSet]:
     """g_i for some selected videos, scaled so that the full gradient is the mean of all B of them.
 
     FSDP mixes the gradients of the ranks, so while one rank replays a video the others replay zeros.
     """
-    ranks, student, selected = matching.ranks, matching.pipeline.student, matching.plan.selected
-    own = [(batch, row) for batch in result.microbatches for row in range(len(batch.ids))]
+    ranks, selected = pipeline.student.ranks, plan.selected
+    own = [(batch, row) for batch in replayable for row in range(len(batch.ids))]
     ids = [batch.ids[row] for batch, row in own]
     count = min(videos, len(selected))
-    for position in (selected[index * len(selected) // count] for index in range(count)):
+    for position in pacer("diagnostics", [selected[index * len(selected) // count] for index in range(count)]):
         batch, row = own[ids.index(position) if position in ids else 0]
         span = slice(row, row + 1)
-        factor = matching.plan.population * ranks.size if position in ids else 0
+        factor = plan.population * ranks.size if position in ids else 0
         cotangents = {entry: factor * cotangent for entry, cotangent in rows_of(batch.cotangents, span).items()}
-        matching.pipeline.backward(batch.kept.rows(span), cotangents, rows_of(batch.features, span), Drift(), last=True)
-        yield GradientSet.take(student.parameters, ranks, student.fsdp.replicas)
+        pipeline.backward(batch.recording.rows(span), cotangents, rows_of(batch.features, span), Drift(), last=True)
+        yield GradientSet.of(pipeline.student)
 
 
-def gradient_noise(matching: Matching, result: Finalized[Recording], videos: int, pause: Pause) -> dict[str, float]:
+def gradient_noise(
+    pipeline: Pipeline, plan: BatchPlan, replayable: list[Replayable[Recording]], videos: int, pacer: Pacer
+) -> dict[str, float]:
     """Per-video norms and the simple noise scale, tr(covariance) / |mean|^2, of McCandlish et al. (2018)."""
     norms: list[float] = []
     total = None
-    for gradient in per_video_gradients(matching, result, videos):
+    for gradient in per_video_gradients(pipeline, plan, replayable, videos, pacer):
         norms.append(gradient.norm())
         total = gradient.to("cpu") if total is None else total.add(gradient.tensors)
-        pause("diagnostics", len(norms) / videos)
-    count, population = len(norms), matching.plan.population
+    count, population = len(norms), plan.population
     if total is None or count < 2 or not math.isfinite(sum(norms)):
         return {}
     squared_mean = (total.norm() / count) ** 2
@@ -50,7 +54,7 @@ def gradient_noise(matching: Matching, result: Finalized[Recording], videos: int
     scale = variance / signal if signal > 0 else math.inf
 
     # The b at which the subset's noise, variance (1/b - 1/B), equals the signal.
-    unit = matching.plan.groups * matching.ranks.size
+    unit = plan.groups * pipeline.student.ranks.size
     enough = 1 / (1 / max(scale, 1e-9) + 1 / population)
     advised = min(population, unit * max(1, math.ceil(enough / unit)))
     if signal > 0:

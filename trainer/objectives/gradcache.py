@@ -7,31 +7,26 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from losses.protocols import LossTerm
-from trainer.errors import UserError
+from trainer.errors import NonFiniteError, UserError
 from trainer.networks.features import Features
 from trainer.runtime.ranks import Ranks
 
-Recording = TypeVar("Recording")
+State = TypeVar("State")
 
-# (entry, this rank's columns of all rows in global order, rows to differentiate) to the entry's loss
-Objective = Callable[[str, Tensor, Tensor], LossTerm]
+# From this rank's columns of all videos in global order, and the rows to differentiate, to those rows' cotangents.
+Scoring = Callable[[Tensor, Tensor], Tensor]
 
 
 class CacheError(UserError):
     pass
 
 
-class NonFiniteError(Exception):
-    """Raised on every rank at once, so that all can skip the update."""
-
-
 @dataclass(frozen=True)
-class Replayable(Generic[Recording]):
+class Replayable(Generic[State]):
     """A microbatch of this rank's selected videos."""
 
     ids: list[int]
-    kept: Recording
+    recording: State
     features: Features  # from the first pass
     cotangents: Features  # true ones: d loss / d features
     factor: float
@@ -40,15 +35,7 @@ class Replayable(Generic[Recording]):
         return {entry: self.factor * cotangent for entry, cotangent in self.cotangents.items()}
 
 
-@dataclass(frozen=True)
-class Finalized(Generic[Recording]):
-    raw: dict[str, float]  # each entry's own loss
-    loss: float  # normalised and weighted; carries neither replay factor
-    metrics: dict[str, float]
-    microbatches: list[Replayable[Recording]]
-
-
-class GradCache(Generic[Recording]):
+class GradCache(Generic[State]):
     """Serves one update. `ids` are this rank's videos in the order they will arrive; `selected` is global."""
 
     def __init__(self, ranks: Ranks, population: int, ids: Sequence[int], selected: Sequence[int]) -> None:
@@ -58,14 +45,14 @@ class GradCache(Generic[Recording]):
         self.selected = set(selected)
         self._count = 0
         self._rows: Features = {}
-        self._kept: list[tuple[slice, Recording]] = []
-        self._result: Finalized[Recording] | None = None
+        self._recordings: list[tuple[slice, State]] = []
+        self._result: list[Replayable[State]] | None = None
         self._closed = False
 
-    def add(self, ids: Sequence[int], features: Mapping[str, Tensor], kept: Recording | None = None) -> None:
+    def add(self, ids: Sequence[int], features: Mapping[str, Tensor], recording: State | None = None) -> None:
         """Copy in a microbatch. Selected videos come with what replay needs. A refusal changes nothing."""
         span = slice(self._count, self._count + len(ids))
-        self._check(list(ids), span, features, kept is not None)
+        self._check(list(ids), span, features, recording is not None)
         rows = self._rows or {
             entry: f.new_empty((len(self.ids), *f.shape[1:]), dtype=torch.promote_types(f.dtype, torch.float32))
             for entry, f in features.items()
@@ -73,10 +60,10 @@ class GradCache(Generic[Recording]):
         for entry, tensor in features.items():
             rows[entry][span] = tensor.detach()
         self._rows, self._count = rows, span.stop
-        if kept is not None:
-            self._kept.append((span, kept))
+        if recording is not None:
+            self._recordings.append((span, recording))
 
-    def _check(self, ids: list[int], span: slice, features: Mapping[str, Tensor], has_kept: bool) -> None:
+    def _check(self, ids: list[int], span: slice, features: Mapping[str, Tensor], has_recording: bool) -> None:
         if self._closed or self._result is not None:
             raise CacheError("The GradCache takes no more videos after finalize.")
         if span.stop > len(self.ids):
@@ -87,15 +74,15 @@ class GradCache(Generic[Recording]):
             raise CacheError(f"Every entry needs one row of features for each of the {len(ids)} ids.")
         if self._rows and _shapes(features) != _shapes(self._rows):
             raise CacheError(f"The feature shapes changed from {_shapes(self._rows)} to {_shapes(features)}.")
-        if any((position in self.selected) != has_kept for position in ids):
+        if any((position in self.selected) != has_recording for position in ids):
             raise CacheError(f"Replay state must come with the selected videos and only with them; got ids {ids}.")
 
-    def finalize(self, objective: Objective) -> Finalized[Recording]:
-        """Score all videos of all ranks. A second call returns the same result."""
+    def finalize(self, scorings: Mapping[str, Scoring]) -> list[Replayable[State]]:
+        """Score all videos, and return this rank's selected ones. A second call returns the same result."""
         if self._closed:
             raise CacheError("This GradCache's update is over.")
         if self._result is None:
-            self._result = self._finalize(objective, self._agree())
+            self._result = self._finalize(scorings, self._agree())
         return self._result
 
     def _agree(self) -> list[list[int]]:
@@ -114,41 +101,35 @@ class GradCache(Generic[Recording]):
                 raise NonFiniteError(f"the {broken[0]} features on rank {rank} are not finite")
         return [report[0] for report in reports]
 
-    def _finalize(self, objective: Objective, ids_by_rank: list[list[int]]) -> Finalized[Recording]:
+    def _finalize(self, scorings: Mapping[str, Scoring], ids_by_rank: list[list[int]]) -> list[Replayable[State]]:
         ranks = self.ranks
         arrival = [position for ids in ids_by_rank for position in ids]
         order = None if arrival == sorted(arrival) else torch.tensor(arrival).argsort().to(ranks.device)
         chosen = [[position for position in ids if position in self.selected] for ids in ids_by_rank]
         selected = torch.tensor([position for ids in chosen for position in ids], device=ranks.device)
 
-        raw, scaled, cotangents = {}, [], {}
-        metrics: dict[str, float] = {}
+        cotangents = {}
         for entry, rows in self._rows.items():
             columns = ranks.to_columns(rows.flatten(1))
             columns = columns if order is None else columns[order]
-            term = objective(entry, columns, selected)
-            parts = term.cotangents.div_(len(self._rows)).split([len(ids) for ids in chosen])
+            parts = scorings[entry](columns, selected).split([len(ids) for ids in chosen])
             cotangents[entry] = ranks.to_rows(parts, rows[0].numel()).view(-1, *rows.shape[1:])
-            raw[entry] = float(term.raw)
-            scaled.append(float(term.scaled))
-            metrics |= {f"{name}/{entry}": float(value) for name, value in term.details.items()}
-            del columns, term, parts
+            del columns, parts
 
         # B/b makes the subset's gradient unbiased. W undoes FSDP's average over the ranks.
         factor = self.population / len(self.selected) * ranks.size
-        sizes = [span.stop - span.start for span, _ in self._kept]
+        sizes = [span.stop - span.start for span, _ in self._recordings]
         pieces = {entry: cotangent.split(sizes) for entry, cotangent in cotangents.items()}
-        microbatches = [
+        return [
             Replayable(
                 self.ids[span],
-                kept,
+                recording,
                 {entry: rows[span] for entry, rows in self._rows.items()},
                 {entry: piece[index] for entry, piece in pieces.items()},
                 factor,
             )
-            for index, (span, kept) in enumerate(self._kept)
+            for index, (span, recording) in enumerate(self._recordings)
         ]
-        return Finalized(raw, sum(scaled) / len(scaled), metrics, microbatches)
 
     def commit(self) -> None:
         """End an update whose optimizer step is done."""
@@ -159,8 +140,8 @@ class GradCache(Generic[Recording]):
     def discard(self) -> None:
         """End the update. No video outlives it, even in a result that a caller still holds."""
         if self._result is not None:
-            self._result.microbatches.clear()
-        self._rows, self._kept, self._result, self._closed = {}, [], None, True
+            self._result.clear()
+        self._rows, self._recordings, self._result, self._closed = {}, [], None, True
 
 
 def _shapes(features: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:

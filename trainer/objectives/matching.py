@@ -1,104 +1,71 @@
-"""The MMD gradient of an update, through the GradCache."""
+"""The MMD between an update's videos and the references, in each feature space."""
 
-from collections.abc import Callable
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
-import torch
 from torch import Tensor
 
-from losses.protocols import Comparison, FeatureLoss, LossTerm
-from models.rollout import joined
-from trainer.data.sampler import BatchPlan, Microbatch, draw_clips
-from trainer.networks.drift import Drift
-from trainer.networks.pipeline import Pause, Pipeline, Recording
-from trainer.objectives.gradcache import Finalized, GradCache, Objective
-from trainer.reference.corpus import References, to_device
-from trainer.runtime.ranks import Ranks
+from losses.protocols import Comparison, FeatureLoss
+from trainer.data.sampler import BatchPlan, draw_clips
+from trainer.errors import UserError
+from trainer.networks.conditions import Condition, prompts_of
+from trainer.objectives.gradcache import Scoring
+from trainer.objectives.objective import Metrics
+from trainer.reference.corpus import References
+from trainer.runtime.ranks import Ranks, to_device
 
 
 @dataclass(frozen=True)
 class Matching:
-    pipeline: Pipeline
     references: References
     loss: FeatureLoss
     plan: BatchPlan
     ranks: Ranks
-    micro: int
     independent_references: int | None  # None: the clips of the differentiated prompts
-    keep_pixels: bool = False
-    offload_kept: bool = False
 
-    def prompts(self, update: int) -> list[int]:
-        """The clip whose caption each position is generated from."""
-        return draw_clips(self.plan.seed, "prompts", update, self.plan.population, len(self.references.corpus))
+    @property
+    def entries(self) -> Collection[str]:
+        return self.references.targets
 
-    def reference_clips(self, update: int) -> list[int]:
-        if self.independent_references is None:
-            return self.prompts(update)[self.plan.selected.start :]
-        available = len(self.references.corpus)
-        return draw_clips(self.plan.seed, "references", update, self.independent_references, available)
+    def reference_clips(self, update: int, conditions: Sequence[Condition]) -> list[int]:
+        if self.independent_references is not None:
+            available = len(self.references.corpus)
+            return draw_clips(self.plan.seed, "references", update, self.independent_references, available)
+        clips = [c.clip for c in conditions[self.plan.selected.start :] if c.clip is not None]
+        if len(clips) < self.plan.gradient:
+            raise UserError("Matched references need prompts that are captions. Use loss.references=independent.")
+        return clips
 
-    def work(self, update: int) -> list[Microbatch]:
-        return self.plan.microbatches(update, self.ranks.rank, self.ranks.size, self.micro)
+    @contextmanager
+    def scoring(self, update: int, conditions: Sequence[Condition], metrics: Metrics) -> Iterator[dict[str, Scoring]]:
+        references, device = self.references, self.ranks.device
 
-    def open(self, update: int) -> GradCache[Recording]:
-        ids = [position for microbatch in self.work(update) for position in microbatch.ids]
-        return GradCache(self.ranks, self.plan.population, ids, self.plan.selected)
-
-    def forward(self, update: int, cache: GradCache[Recording], pause: Pause) -> Finalized[Recording]:
-        """Collect and finalize, while another thread reads the reference rows."""
-        with ThreadPoolExecutor(1) as reader:
-            rows = reader.submit(self._reference_rows, update)
-            self.collect(update, cache, pause)
-            with self.pipeline.feature_path.phases("loss"):
-                return cache.finalize(self._objective(update, rows.result))
-
-    def collect(self, update: int, cache: GradCache[Recording], pause: Pause) -> None:
-        prompts, work = self.prompts(update), self.work(update)
-        for done, microbatch in enumerate(work):
-            pause("collect", done / len(work))
-            clips = [prompts[position] for position in microbatch.ids]
-            seeds = self.plan.noise_seeds(update, microbatch.ids)
-            chunks = self.pipeline.generate(clips, seeds, microbatch.exit_index)
-            features, pixels = self.pipeline.feature_path.features(
-                joined(chunks), self.references.targets, self.keep_pixels and microbatch.selected
-            )
-            kept = Recording(clips, chunks, pixels) if microbatch.selected else None
-            with self.ranks.together():
-                cache.add(
-                    microbatch.ids, features, kept.to(torch.device("cpu")) if kept and self.offload_kept else kept
-                )
-            del chunks, features, kept
-
-    def replay(self, result: Finalized[Recording], pause: Pause) -> Drift:
-        drift, work = Drift(), result.microbatches
-        for done, microbatch in enumerate(work):
-            pause("replay", done / len(work))
-            cotangents = microbatch.replay_cotangents()
-            self.pipeline.backward(microbatch.kept, cotangents, microbatch.features, drift, last=done + 1 == len(work))
-        return drift
-
-    def _reference_rows(self, update: int) -> dict[str, Tensor]:
-        references = self.references
-        return {
-            entry: references.corpus.columns(entry, self.reference_clips(update), references.spaces[entry].columns)
-            for entry, target in references.targets.items()
-            if target.monte_carlo_share > 0
-        }
-
-    def _objective(self, update: int, reference_rows: Callable[[], dict[str, Tensor]]) -> Objective:
-        corpus, device = self.references.corpus, self.ranks.device
-        prompts = corpus.prompts(self.prompts(update))
-
-        def objective(entry: str, rows: Tensor, selected: Tensor) -> LossTerm:
-            space, target = self.references.spaces[entry], self.references.targets[entry]
-            minibatch = None
+        def score(entry: str, rows: Tensor, selected: Tensor) -> Tensor:
+            space, target, minibatch = references.spaces[entry], references.targets[entry], None
             if target.monte_carlo_share > 0:
-                real = to_device(reference_rows()[entry], device)
-                minibatch = space.points(real, corpus.prompts(self.reference_clips(update)))
-                del real
-            target = replace(target, landmarks=target.landmarks.to(device))
-            return self.loss(Comparison(space.points(rows, prompts), minibatch, target), selected, self.ranks.sum)
+                real, prompts = reading.result()
+                minibatch = space.points(to_device(real[entry], device), prompts)
+            # The loss is the mean over the entries.
+            target = replace(target, landmarks=target.landmarks.to(device), weight=target.weight / len(self.entries))
+            generated = space.points(rows, prompts_of(conditions))
+            term = self.loss(Comparison(generated, minibatch, target), selected, self.ranks.sum)
+            metrics["loss"] = metrics.get("loss", 0.0) + float(term.scaled)
+            metrics.update({f"{name}/{entry}": float(v) for name, v in {"mmd": term.raw, **term.details}.items()})
+            return term.cotangents
 
-        return objective
+        with ThreadPoolExecutor(1) as reader:  # the disk works while the videos are made
+            reading = reader.submit(self._minibatch, update, conditions)
+            yield {entry: partial(score, entry) for entry in self.entries}
+
+    def _minibatch(self, update: int, conditions: Sequence[Condition]) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The reference rows of the entries that have a Monte Carlo term, and their prompts."""
+        corpus, spaces = self.references.corpus, self.references.spaces
+        entries = [entry for entry, target in self.references.targets.items() if target.monte_carlo_share > 0]
+        if not entries:
+            return {}, None
+        clips = self.reference_clips(update, conditions)
+        rows = {entry: corpus.columns(entry, clips, spaces[entry].columns) for entry in entries}
+        return rows, prompts_of(corpus.captions.take(clips))

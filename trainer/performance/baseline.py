@@ -21,9 +21,11 @@ from models.rollout import add_noise, denoise
 from trainer.config.schema import Config
 from trainer.data.sampler import Microbatch
 from trainer.errors import UserError
+from trainer.networks.conditions import Condition
 from trainer.networks.drift import Drift
 from trainer.networks.gradients import GradientSet
 from trainer.networks.pipeline import Pipeline
+from trainer.objectives.fresh_videos import FreshVideos
 from trainer.objectives.matching import Matching
 from trainer.runtime.ranks import Ranks
 
@@ -42,9 +44,11 @@ class RetainedCache(KVCache):
         return torch.cat((keys[:, :position], key), 1), torch.cat((values[:, :position], value), 1)
 
 
-def whole_rollout(pipeline: Pipeline, clips: list[int], seeds: list[int], exit_index: int, grad: bool) -> Tensor:
-    schedule, frames, noise = pipeline.schedule, pipeline.latent_shape[1], pipeline.noise(seeds)
-    cache, chunks = RetainedCache(pipeline.text(clips), frames), []
+def whole_rollout(
+    pipeline: Pipeline, conditions: list[Condition], seeds: list[int], exit_index: int, grad: bool
+) -> Tensor:
+    schedule, frames, noise = pipeline.maker.schedule, pipeline.maker.latent_shape[1], pipeline.maker.noise(seeds)
+    cache, chunks = RetainedCache(pipeline.maker.text(conditions), frames), []
     for index in range(frames // schedule.chunk_frames):
         clean, levels = None, schedule.steps(index == 0, exit_index)
         for level in levels:
@@ -87,13 +91,15 @@ def autograd_cotangents(comparison: Comparison, selected: int, loss: MMDLoss, ro
 
 def require_comparable(config: Config) -> None:
     plain = config.loss.enabled and not config.loss.arguments.get("block") and not config.train.anchor
-    if not plain or config.continuation.space or config.sampler.window:
-        raise UserError("The released procedure has no continuation, anchor, window or blocks. Add baseline=false.")
+    if not plain or config.continuation.space or config.sampler.window or config.reward:
+        raise UserError(
+            "The released procedure has no continuation, reward, anchor, window or blocks. Add baseline=false."
+        )
 
 
 @contextmanager
-def released_settings(matching: Matching, config: Config) -> Iterator[None]:
-    module: Any = matching.pipeline.student.module
+def released_settings(pipeline: Pipeline, config: Config) -> Iterator[None]:
+    module: Any = pipeline.student.module
     module.tune(recompute=True, compiled=False)
     try:
         yield
@@ -101,34 +107,39 @@ def released_settings(matching: Matching, config: Config) -> Iterator[None]:
         module.tune(recompute=config.memory.activation_checkpointing, compiled=config.compile)
 
 
-def released_gradient(matching: Matching, config: Config, update: int) -> GradientSet:
-    pipeline, ranks, plan = matching.pipeline, matching.ranks, matching.plan
-    feature_path, prompts, work = pipeline.feature_path, matching.prompts(update), matching.work(update)
+def released_gradient(fresh: FreshVideos, config: Config, update: int) -> GradientSet:
+    pipeline, ranks, plan, (matching,) = fresh.pipeline, fresh.pipeline.student.ranks, fresh.plan, fresh.losses
+    assert isinstance(matching, Matching)
+    feature_path, conditions, work = pipeline.feature_path, fresh.conditions(update), fresh.work(update)
+
+    def asked(microbatch: Microbatch) -> list[Condition]:
+        return [conditions[position] for position in microbatch.ids]
 
     def rolled_out(microbatch: Microbatch, grad: bool) -> Tensor:
-        clips, seeds = [prompts[position] for position in microbatch.ids], plan.noise_seeds(update, microbatch.ids)
+        seeds = plan.noise_seeds(update, microbatch.ids)
         with feature_path.phases("replay" if grad else "rollout"):
-            return whole_rollout(pipeline, clips, seeds, microbatch.exit_index, grad)
+            return whole_rollout(pipeline, asked(microbatch), seeds, microbatch.exit_index, grad)
 
-    with released_settings(matching, config):
+    with released_settings(pipeline, config):
         # Keeping the pixels gives it the release's count of decoder passes without the decoder's whole graph.
-        first = [feature_path.features(rolled_out(m, False), matching.references.targets, m.selected) for m in work]
+        first = [feature_path.features(rolled_out(m, False), asked(m), matching.entries, m.selected) for m in work]
         ids = [position for microbatch in work for position in microbatch.ids]
         with feature_path.phases("loss"):
+            clips = matching.reference_clips(update, conditions)
             own = {entry: torch.cat([features[entry] for features, _ in first]) for entry in first[0][0]}
-            cotangents = {entry: _cotangents(matching, update, entry, rows, ids) for entry, rows in own.items()}
+            cotangents = {entry: _cotangents(matching, clips, entry, rows, ids) for entry, rows in own.items()}
         factor = plan.population / plan.gradient * ranks.size / len(cotangents)
         for microbatch, (features, pixels) in zip(work, first, strict=True):
             if microbatch.selected:
                 latents, rows = rolled_out(microbatch, True), [i - plan.selected.start for i in microbatch.ids]
                 scaled = {entry: factor * cotangent[rows] for entry, cotangent in cotangents.items()}
-                pulled = feature_path.pull_back(latents.detach(), scaled, features, Drift(), pixels)
+                pulled = feature_path.pull_back(latents.detach(), asked(microbatch), scaled, features, Drift(), pixels)
                 with feature_path.phases("replay"):
                     pipeline.student.backward(latents, pulled, last=True)
-    return GradientSet.take(pipeline.student.parameters, ranks, config.fsdp.replicas)
+    return GradientSet.of(pipeline.student)
 
 
-def _cotangents(matching: Matching, update: int, entry: str, own: Tensor, ids: list[int]) -> Tensor:
+def _cotangents(matching: Matching, clips: list[int], entry: str, own: Tensor, ids: list[int]) -> Tensor:
     ranks, references = matching.ranks, matching.references
     space, target = references.spaces[entry], references.targets[entry]
     width = own[0].numel()
@@ -138,7 +149,7 @@ def _cotangents(matching: Matching, update: int, entry: str, own: Tensor, ids: l
     landmarks = _all_columns(target.landmarks.features.to(ranks.device), width, ranks)
     real = None
     if target.monte_carlo_share > 0:
-        rows = references.corpus.columns(entry, matching.reference_clips(update), slice(None))
+        rows = references.corpus.columns(entry, clips, slice(None))
         real = Points(rows.to(ranks.device) - centre)
     assert isinstance(matching.loss, MMDLoss)
     comparison = Comparison(Points(generated), real, replace(target, landmarks=Points(landmarks)))

@@ -13,15 +13,16 @@ from losses.kernels import Kernel, Points
 from losses.mmd import MMDLoss
 from losses.protocols import Comparison, Target
 from trainer.config.commands import Benchmark
-from trainer.config.load import key_of
+from trainer.config.overrides import key_of
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.networks.gradients import GradientSet
+from trainer.objectives.fresh_videos import FreshVideos
 from trainer.performance.baseline import autograd_cotangents, released_gradient, require_comparable
 from trainer.performance.data_benchmark import benchmark_data
 from trainer.performance.footprint import Estimator
 from trainer.performance.measure import hardware, median_seconds, peak_tensor_bytes, seconds
-from trainer.performance.synthetic import no_pause, random_step, untrained_config
+from trainer.performance.synthetic import random_step, untrained_config
 from trainer.runtime.launch import launched
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import to_json, write_json
@@ -51,7 +52,7 @@ def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Resu
         require_comparable(config)
     step = random_step(config, ranks)
     result: Result = {"overrides": list(overrides), "population": config.batch.population}
-    contestants = {"ours": _ours(step)}
+    contestants: dict[str, Callable[[int], dict[str, float]]] = {"ours": step}
     if options.baseline:  # the check also warms both up
         result["gradient_error"] = gradient_error(step, config)
         contestants["baseline"] = partial(_released_update, step, config)
@@ -59,7 +60,7 @@ def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Resu
         contestants["ours"](1)
     if options.fast:
         result["fast_overrides"] = options.fast
-        contestants["fast"] = _ours(random_step(untrained_config([*overrides, *options.fast], ranks.size), ranks))
+        contestants["fast"] = random_step(untrained_config([*overrides, *options.fast], ranks.size), ranks)
         contestants["fast"](1)
 
     rounds = [{name: _timed(run, 2 + n, ranks) for name, run in contestants.items()} for n in range(options.repeats)]
@@ -69,10 +70,6 @@ def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Resu
         if name in result and options.baseline:
             result[key] = result["baseline"]["seconds"] / result[name]["seconds"]
     return result
-
-
-def _ours(step: Step) -> Callable[[int], dict[str, float]]:
-    return lambda update: step(update, no_pause)
 
 
 def _timed(run: Callable[[int], dict[str, float]], update: int, ranks: Ranks) -> dict[str, float]:
@@ -90,20 +87,23 @@ def _timed(run: Callable[[int], dict[str, float]], update: int, ranks: Ranks) ->
 
 
 def _released_update(step: Step, config: Config, update: int) -> dict[str, float]:
-    assert step.matching is not None
-    gradient = released_gradient(step.matching, config, update)
+    (fresh,) = step.objectives
+    assert isinstance(fresh, FreshVideos)
+    gradient = released_gradient(fresh, config, update)
     with step.phases("optimizer"):
         gradient.clip(config.optimizer.clip)
-        step.optimizer.step(gradient.tensors, config.optimizer.lr)
+        step.descent.step(gradient.tensors, config.optimizer.lr)
         step.ema.advance(update)
     return step.phases.report()
 
 
 def gradient_error(step: Step, config: Config) -> float:
     """How far the baseline's gradient is from ours. Timing two different computations would mean nothing."""
-    assert step.matching is not None
-    ours: GradientSet = step.gradient(1, step.matching.open(1), {}, no_pause).to("cpu")
-    error = released_gradient(step.matching, config, 1).add(ours.tensors, -1).norm() / ours.norm()
+    (fresh,) = step.objectives
+    assert isinstance(fresh, FreshVideos)
+    ours: GradientSet = step.gradient(1, {}).to("cpu")
+    error = released_gradient(fresh, config, 1).add(ours.tensors, -1).norm() / ours.norm()
+    fresh.discard()
     step.phases.report()
     if not error <= max(SAME_GRADIENT[name] for name in config.precision.model_dump().values()):
         raise UserError(f"The baseline's gradient differs from ours by {error:.2g} of its norm, so nothing is timed.")
@@ -133,7 +133,7 @@ def measured_peak(config: Config, ranks: Ranks) -> int:
     """Of building the step and doing one update."""
 
     def work() -> int:
-        metrics = random_step(config, ranks)(1, no_pause)
+        metrics = random_step(config, ranks)(1)
         return round(1e9 * max(value for key, value in metrics.items() if key.startswith("memory/")))
 
     gc.collect()

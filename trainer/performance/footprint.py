@@ -41,7 +41,7 @@ class Estimator:
 
 def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint:
     batch, offload = config.batch, config.memory.offload
-    population, selected = (batch.population, batch.gradient) if config.loss.enabled else (0, 0)
+    population, selected = (batch.population, batch.gradient) if config.makes_videos else (0, 0)
     flops: Counter[str] = Counter()
     for count, part in ((population, traced.collect_flops), (selected, traced.replay_flops)):
         flops.update({phase: round(count * value) for phase, value in part.items()})

@@ -56,7 +56,7 @@ def _disk(config: Config, footprint: Footprint, clips: int) -> dict[str, float]:
     text = (
         2 * min(TYPICAL_TOKENS, config.text_encoder.arguments["positions"]) * config.generator.architecture["text_dim"]
     )
-    latents = traced.kept_bytes / 8 * number if config.continuation.space else 0
+    latents = traced.kept_bytes / 8 * number if config.needs_latents else 0
     landmarks = 4 * sum(traced.landmarks[entry] * width for entry, width in traced.widths.items())
     bank = clips * (number * sum(traced.widths.values()) + text + latents) + landmarks
     return {"bank": bank, "run": disk_needed(config, traced.trainable, traced.parameters)}
@@ -102,7 +102,8 @@ def _print(result: dict[str, Any], config: Config, options: Plan) -> None:
     ]
     total = ["update", f"{result['pflop']:.4g}", f"{result['peak_memory_gb']:.3g}"]
     print(text_table([["phase", "PFLOP", "GB on each GPU"], *rows, total]))
-    print(f"\n{config.train.updates} updates: {config.train.updates * result['pflop']:.4g} PFLOP, evaluation aside.")
+    updates = config.last_update(0)
+    print(f"\n{updates} updates: {updates * result['pflop']:.4g} PFLOP, evaluation and adaptation aside.")
     print(f"Host memory for each rank: {size_text(1e9 * result['host_memory_gb'])}.")
     for title, key in (
         ("Received by each rank in an update", "traffic_gb"),

@@ -1,7 +1,7 @@
 """One microbatch through every phase of the real code, on fake tensors."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,13 +17,15 @@ from trainer.assembly.frozen import FrozenNetworks, build_frozen
 from trainer.assembly.step import build_pipeline
 from trainer.assembly.student import choose_trainable
 from trainer.config.schema import Config
+from trainer.data.sampler import batches
 from trainer.networks.drift import Drift
 from trainer.networks.pipeline import Pipeline, Recording
 from trainer.networks.student import Student
 from trainer.objectives.continuation import Continuation
-from trainer.performance.synthetic import CLIPS, landmark_count, monte_carlo_share, random_corpus
+from trainer.performance.synthetic import CLIPS, RandomCorpus, landmark_count, monte_carlo_share, random_corpus
 from trainer.performance.tracing import TalliedPhases, Tally, make_fake, size_of
 from trainer.reference.corpus import LATENTS
+from trainer.runtime.pacer import Pacer
 from trainer.runtime.precision import DTYPES, master_dtype
 from trainer.runtime.ranks import Ranks
 
@@ -79,39 +81,41 @@ def probe(config: Config, gpus: int, rows: int) -> Probe:
             config.model_copy(update={"memory": config.memory.model_copy(update={"offload": []})}), torch.device("meta")
         )
         module = construct("generator.architecture", config.generator.target, config.generator.architecture)
-    module.tune(recompute=config.memory.activation_checkpointing, compiled=False)
+    if hasattr(module, "tune"):
+        module.tune(recompute=config.memory.activation_checkpointing, compiled=False)
     choose_trainable(module, config)
     # FSDP hands the blocks weights in the compute precision; alone, autocast makes copies of the masters.
     module.to(DTYPES[config.precision.generator] if gpus > 1 else master_dtype(config.precision.generator))
+    frozen.calibrate_rewards(torch.ones(1, config.video.frames - 1))
     result = _sizes(module, frozen)
     with FakeTensorMode(allow_non_fake_inputs=True):
-        for network in (module, frozen.codec, frozen.training_decoder, *frozen.extractor.encoders.values()):
+        for network in (module, frozen.codec, frozen.training_decoder, *frozen.with_rewards.encoders.values()):
             make_fake(network)
         student = _Remembering(
             module, Ranks(CPU), config.precision.generator, config.fsdp.model_copy(update={"replicas": 1})
         )
         for parameter in student.parameters.values():
             parameter.grad = torch.zeros_like(parameter)
-        pipeline = build_pipeline(config, student, frozen, random_corpus(config, frozen.codec.channels), training=True)
         student.tally = Tally()
         phases = TalliedPhases(student.tally)
-        pipeline = replace(pipeline, feature_path=replace(pipeline.feature_path, phases=phases))
+        pipeline, corpus = build_pipeline(config, student, frozen, phases), random_corpus(config, frozen.codec.channels)
         with student.tally:
-            _trace_microbatch(result, config, pipeline, student, phases, frozen, rows)
+            _trace_microbatch(result, config, pipeline, corpus, student, phases, frozen, rows)
         result.peaks = dict(phases.peaks)
         _trace_loss(result, config, frozen, gpus)
     return result
 
 
 def _sizes(module: Any, frozen: FrozenNetworks) -> Probe:
-    encoders = [size_of(encoder) for encoder in frozen.extractor.encoders.values()]
+    encoders = [size_of(encoder) for encoder in frozen.with_rewards.encoders.values()]
+    blocks = getattr(module, "blocks", [module])
     decoder = size_of(frozen.training_decoder)
     unused = 0 if frozen.training_decoder is frozen.codec else size_of(frozen.codec)
     return Probe(
         parameters=sum(p.numel() for p in module.parameters()),
         trainable=sum(p.numel() for p in module.parameters() if p.requires_grad),
-        block_parameters=sum(p.numel() for p in module.blocks[0].parameters()),
-        blocks=len(module.blocks),
+        block_parameters=sum(p.numel() for p in blocks[0].parameters()),
+        blocks=len(blocks),
         frozen_bytes={"all": unused + decoder + sum(encoders), "decode": decoder, "encode": max(encoders)},
     )
 
@@ -120,6 +124,7 @@ def _trace_microbatch(
     result: Probe,
     config: Config,
     pipeline: Pipeline,
+    corpus: RandomCorpus,
     student: _Remembering,
     phases: TalliedPhases,
     frozen: FrozenNetworks,
@@ -130,15 +135,16 @@ def _trace_microbatch(
         phases.flops.clear()
         return flops
 
-    clips, exits, student.known = list(range(rows)), pipeline.schedule.exits, {}
+    clips, exits, student.known = list(range(rows)), pipeline.maker.schedule.exits, {}
+    conditions = corpus.take(clips)
     for exit_index in range(exits):
         chunks = []  # the last exit's are freed before the next are made
-        chunks = pipeline.generate(clips, clips, exit_index)
+        chunks = pipeline.generate(conditions, clips, exit_index).chunks
     result.calls, student.known = student.calls / exits, None
-    features = pipeline.feature_path.features(joined(chunks), frozen.weights)[0]
+    features = pipeline.feature_path.features(joined(chunks), conditions, [*frozen.weights, *frozen.rewards])[0]
     result.collect_flops = per_video()
     result.collect_flops["rollout"] /= exits
-    result.widths = {entry: tensor[0].numel() for entry, tensor in features.items()}
+    result.widths = {entry: tensor[0].numel() for entry, tensor in features.items() if entry in frozen.weights}
     result.kept_bytes = (3 if config.sampler.context_sigma else 2) * joined(chunks)[0].nbytes
 
     pixels, video = None, config.video
@@ -146,19 +152,20 @@ def _trace_microbatch(
         pixels = torch.empty(rows, 3, video.frames, video.height, video.width, dtype=DTYPES[config.precision.codec])
         result.pixel_bytes = pixels[0].nbytes
     cotangents = {entry: torch.empty_like(tensor) for entry, tensor in features.items()}
-    pipeline.backward(Recording(clips, chunks, pixels), cotangents, features, Drift(), last=True)
+    pipeline.backward(Recording(conditions, chunks, pixels), cotangents, features, Drift(), last=True)
     result.replay_flops = per_video()
     del chunks, pixels, features, cotangents
 
     if (space := config.continuation.space) is not None:
-        corpus: Any = pipeline.corpus
         if space != LATENTS:
-            shape = pipeline.feature_path.features(corpus.features(LATENTS, [0]), [space])[0][space].shape[1:]
+            shape = pipeline.feature_path.features(corpus.features(LATENTS, [0]), conditions[:1], [space])[0][
+                space
+            ].shape[1:]
             corpus.rows[space] = torch.empty(shape).expand(CLIPS, *shape)
             per_video()
-        continuation = Continuation(pipeline, Ranks(CPU), 0, space, rows, False)
-        for part in pipeline.replay_spans(rows):
-            continuation.microbatch(continuation.noised(1, clips[part], clips[part]), 1.0, Drift(), last=True)
+        continuation = Continuation(pipeline, corpus, Pacer(), 0, 1.0, space, rows, False)
+        for part in batches(clips, pipeline.replay_rows):
+            continuation.microbatch(1, part, part, 1.0, Drift(), last=True)
         result.continuation_flops = Counter(per_video()).total()
 
 

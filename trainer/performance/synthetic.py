@@ -13,14 +13,17 @@ from models.hub import RANDOM
 from models.rollout import joined
 from trainer.assembly.components import check_components, latent_size
 from trainer.assembly.frozen import FrozenNetworks, build_frozen, home
-from trainer.assembly.step import build_pipeline, build_step
+from trainer.assembly.step import build_pipeline, build_stages
 from trainer.assembly.student import build_student, initial_weights
 from trainer.config.checks import check_training
 from trainer.config.load import load_config
 from trainer.config.schema import Config
+from trainer.networks.conditions import Condition
 from trainer.networks.student import Student
 from trainer.reference.corpus import LATENTS, References, Space
 from trainer.reference.prepare import DEFAULT_LANDMARKS
+from trainer.runtime.pacer import Pacer
+from trainer.runtime.phases import Phases
 from trainer.runtime.ranks import Ranks
 from trainer.update.step import Step
 
@@ -50,11 +53,12 @@ class RandomCorpus:
     def __len__(self) -> int:
         return 4096
 
-    def text(self, clips: Sequence[int]) -> Tensor:
-        return torch.stack([self.texts[clip % CLIPS] for clip in clips])
+    @property
+    def captions(self) -> "RandomCorpus":
+        return self
 
-    def prompts(self, clips: Sequence[int]) -> None:
-        return None
+    def take(self, indices: Sequence[int]) -> list[Condition]:
+        return [Condition("", self.texts[clip % CLIPS], self.texts.shape[1], clip=clip) for clip in indices]
 
     def features(self, entry: str, clips: Sequence[int]) -> Tensor:
         return torch.stack([self.rows[entry][clip % CLIPS] for clip in clips])
@@ -81,11 +85,11 @@ def random_references(config: Config, ranks: Ranks, student: Student, frozen: Fr
     """Scattered around the student's own videos, so that the kernel is neither 0 nor 1."""
     torch.manual_seed(0)
     corpus = random_corpus(config, frozen.codec.channels)
-    pipeline = build_pipeline(config, student, frozen, corpus, training=True)
-    latents = torch.cat([joined(pipeline.generate([clip], [clip], 0)) for clip in (0, 1)])
+    pipeline, conditions = build_pipeline(config, student, frozen, Phases(ranks.device)), corpus.take([0, 1])
+    latents = torch.cat([joined(pipeline.generate([conditions[clip]], [clip], 0).chunks) for clip in (0, 1)])
     wanted = {*frozen.weights, config.continuation.space or LATENTS}
     spaces, targets = {}, {}
-    for entry, (first, second) in pipeline.feature_path.features(latents, wanted)[0].items():
+    for entry, (first, second) in pipeline.feature_path.features(latents, conditions, wanted)[0].items():
         sigma, centre = float((first - second).norm()), (first + second) / 2
         spread = sigma / (2 * centre.numel()) ** 0.5
         corpus.rows[entry] = (centre.cpu() + spread * torch.randn(CLIPS, *centre.shape)).float()
@@ -107,8 +111,5 @@ def random_references(config: Config, ranks: Ranks, student: Student, frozen: Fr
 def random_step(config: Config, ranks: Ranks) -> Step:
     frozen = build_frozen(config, ranks.device)
     student = build_student(config, ranks, initial_weights(config))
-    return build_step(config, ranks, student, frozen, random_references(config, ranks, student, frozen))
-
-
-def no_pause(_stage: str, _share: float) -> None:
-    pass
+    frozen.calibrate_rewards(torch.ones(1, config.video.frames - 1))
+    return build_stages(config, student, frozen, random_references(config, ranks, student, frozen), Pacer()).main()

@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -17,7 +18,8 @@ from trainer.config.identity import differences, flattened
 from trainer.data.manifest import BANK_MARKER
 from trainer.errors import UserError
 from trainer.reference.catalogue import Clip
-from trainer.storage.files import read_json, read_json_lines, remove_partials, short_hash, write_json
+from trainer.reference.texts import TextEmbeddings, Texts, text_key
+from trainer.storage.files import read_json, read_json_lines, remove_partials, write_json
 from trainer.storage.tensor_store import TensorStore
 
 log = logging.getLogger(__name__)
@@ -26,8 +28,8 @@ FORMAT_VERSION = 1
 LABEL = "fingerprint.json"
 
 
-def caption_key(caption: str) -> str:
-    return short_hash(caption, 24)
+def feature_key(clip: Clip, with_caption: bool) -> str:
+    return f"{clip.id}-{text_key(clip.caption)}" if with_caption else clip.id
 
 
 class Bank:
@@ -95,35 +97,21 @@ class BankCorpus:
 
     clips: list[Clip]
     stores: dict[str, TensorStore]
-    text_store: TensorStore
-    positions: int
-    prompt_store: TensorStore | None
+    embeddings: TextEmbeddings
+    by_caption: Collection[str] = ()  # the entries whose encoder also reads the caption
 
     def __len__(self) -> int:
         return len(self.clips)
 
-    def ids(self, clips: Sequence[int]) -> list[str]:
-        return [self.clips[clip].id for clip in clips]
+    @cached_property
+    def captions(self) -> Texts:
+        return Texts([clip.caption for clip in self.clips], self.embeddings, of_clips=True)
 
-    def _captions(self, clips: Sequence[int]) -> list[str]:
-        return [caption_key(self.clips[clip].caption) for clip in clips]
-
-    def text(self, clips: Sequence[int]) -> Tensor:
-        return padded(self.text_store.get(self._captions(clips)), self.positions)
-
-    def prompts(self, clips: Sequence[int]) -> Tensor | None:
-        return None if self.prompt_store is None else self.prompt_store.matrix(self._captions(clips))
+    def keys(self, entry: str, clips: Sequence[int]) -> list[str]:
+        return [feature_key(self.clips[clip], entry in self.by_caption) for clip in clips]
 
     def features(self, entry: str, clips: Sequence[int]) -> Tensor:
-        return torch.stack(self.stores[entry].get(self.ids(clips))).float()
+        return torch.stack(self.stores[entry].get(self.keys(entry, clips))).float()
 
     def columns(self, entry: str, clips: Sequence[int], columns: slice) -> Tensor:
-        return self.stores[entry].matrix(self.ids(clips), columns)
-
-
-def padded(embeddings: Sequence[Tensor], positions: int) -> Tensor:
-    """Wan attends to the zeros at the padding, without a mask."""
-    text = embeddings[0].new_zeros(len(embeddings), positions, embeddings[0].shape[1])
-    for row, embedding in zip(text, embeddings, strict=True):
-        row[: len(embedding)] = embedding
-    return text
+        return self.stores[entry].matrix(self.keys(entry, clips), columns)

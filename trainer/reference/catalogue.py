@@ -14,12 +14,14 @@ from trainer.data.manifest import CaptionedFile, Listing, Rejection
 from trainer.data.parallel import in_parallel
 from trainer.data.video import Cut, UnusableError, find_cuts
 from trainer.errors import UserError
+from trainer.runtime.seeding import derive
 from trainer.storage.files import checksum, read_json_lines
 from trainer.tracking.console import progress
 
 TRAIN, HELD_OUT = "train", "heldout"
 MIN_CLIPS = 2  # on each side of the split; an unbiased MMD needs a pair
 FEW_HELD_OUT = 4  # held out whatever the share, if that is no more than a third
+MAX_SCORED = 1024  # held-out clips
 MIN_VIDEOS = 5  # for a split by video
 
 
@@ -116,7 +118,9 @@ def split(clips: Sequence[Clip], data: Data) -> tuple[list[Clip], str]:
     videos = by_video(clips)
     wanted = max(MIN_CLIPS, min(FEW_HELD_OUT, len(clips) // 3), round(data.held_out * len(clips)))
     held: list[Clip] = []
-    if len(videos) >= MIN_VIDEOS or len(videos) == len(clips):
+    if data.validation is not None:
+        how, held = "by data.validation", [clip for clip in clips if clip.split == HELD_OUT]
+    elif len(videos) >= MIN_VIDEOS or len(videos) == len(clips):
         how = "by source video"
         # A video that would swamp the held-out set comes last.
         for video in sorted(videos, key=lambda video: max(len(video), 2 * wanted)):
@@ -133,6 +137,14 @@ def split(clips: Sequence[Clip], data: Data) -> tuple[list[Clip], str]:
         )
     ids = {clip.id for clip in held}
     return [replace(clip, split=HELD_OUT if clip.id in ids else TRAIN) for clip in clips], how
+
+
+def evaluation_order(held_out: int, seed: int) -> list[int]:
+    """The held-out clips whose captions are generated from, shuffled so that no few videos dominate.
+
+    The first clip always leads: every bank has a preview of it.
+    """
+    return [0, *sorted(range(1, min(held_out, MAX_SCORED)), key=lambda clip: derive(seed, "captions", clip))]
 
 
 def count_reasons(rejected: Sequence[Rejection]) -> str:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from losses.kernels import Kernel, Points
 from losses.protocols import Target
+from trainer.networks.conditions import ConditionSource
 
 LATENTS = "latents"  # the entry that holds a clip's own latents
 
@@ -18,11 +19,9 @@ class Corpus(Protocol):
 
     def __len__(self) -> int: ...
 
-    def text(self, clips: Sequence[int]) -> Tensor:
-        """[clips, positions, width]: the captions as the generator reads them."""
-
-    def prompts(self, clips: Sequence[int]) -> Tensor | None:
-        """[clips, width]: unit caption embeddings, if the kernel is prompt-aware."""
+    @property
+    def captions(self) -> ConditionSource:
+        """Condition i is the caption of clip i."""
 
     def features(self, entry: str, clips: Sequence[int]) -> Tensor:
         """[clips, ...] in the entry's own shape."""
@@ -53,8 +52,3 @@ class References:
     corpus: Corpus
     spaces: dict[str, Space]
     targets: dict[str, Target]  # the entries in the loss
-
-
-def to_device(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """Copy from the host without waiting for the GPU's queue."""
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, dtype, non_blocking=True)

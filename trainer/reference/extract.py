@@ -1,22 +1,25 @@
-"""Filling the bank's stores: features of clips and embeddings of captions."""
+"""Filling the bank's stores with the features of clips."""
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from models.protocols import Codec, Fingerprint, TextEncoder
+from models.protocols import Codec, Fingerprint
 from trainer.config.schema import Config
 from trainer.data.manifest import Rejection
 from trainer.data.parallel import in_parallel
 from trainer.data.video import Frames, UnusableError, read_cuts, to_pixels
-from trainer.networks.features import FeatureExtractor, Features, on_device
-from trainer.reference.bank import caption_key
+from trainer.networks.conditions import Condition
+from trainer.networks.features import FeatureExtractor, Features, on_device, reads_text
+from trainer.reference.bank import feature_key
 from trainer.reference.catalogue import Clip, by_video
 from trainer.reference.corpus import LATENTS
+from trainer.reference.texts import TextEmbeddings, Texts
 from trainer.runtime.precision import DTYPES, master_dtype
 from trainer.runtime.ranks import cores_per_rank
 from trainer.storage.tensor_store import TensorStore
@@ -38,6 +41,13 @@ class ClipEncoder:
     codec: Codec
     device: torch.device
 
+    @cached_property
+    def by_caption(self) -> list[str]:
+        return [entry for entry, encoder in self.extractor.entries.items() if reads_text(encoder)]
+
+    def key(self, entry: str, clip: Clip) -> str:
+        return feature_key(clip, entry in self.by_caption)
+
     def fingerprints(self) -> dict[str, Fingerprint]:
         config = self.config
         common = {"video": config.video.model_dump(), "dtype": config.data.feature_dtype}
@@ -47,7 +57,7 @@ class ClipEncoder:
             layer = entry.rpartition(".")[2] if len(encoder.outputs) > 1 else encoder.outputs[0]
             found[entry] = by_encoder[id(encoder)] | common | {"layer": layer, "precision": config.precision.encoders}
         on_latents = [entry for entry, encoder in self.extractor.entries.items() if encoder.reads == "latents"]
-        if config.continuation.space is not None:
+        if config.needs_latents:
             found[LATENTS] = dict(common)
             on_latents.append(LATENTS)
         for entry in on_latents:
@@ -55,42 +65,50 @@ class ClipEncoder:
         return found
 
     @torch.no_grad()
-    def __call__(self, pixels: Tensor, wanted: Collection[str]) -> Features:
+    def __call__(self, pixels: Tensor, conditions: Sequence[Condition], wanted: Collection[str]) -> Features:
         inputs = {"pixels": pixels}
         if LATENTS in wanted or self.extractor.reads("latents", wanted):
             with on_device(self.codec, self.device, self.extractor.offload):
                 inputs["latents"] = torch.cat(
                     [self.codec.encode(p) for p in pixels.split(self.config.batch.decode_rows)]
                 )
-        return self.extractor(inputs, wanted) | ({LATENTS: inputs["latents"]} if LATENTS in wanted else {})
+        return self.extractor(inputs, conditions, wanted) | ({LATENTS: inputs["latents"]} if LATENTS in wanted else {})
 
     def pixels(self, clips: Sequence[Frames]) -> Tensor:
         return to_pixels(clips, self.device, master_dtype(self.config.precision.encoders))
 
-    def bytes_per_clip(self, wanted: Collection[str]) -> dict[str, int]:
+    def bytes_per_clip(self, conditions: Sequence[Condition], wanted: Collection[str]) -> dict[str, int]:
         """From a blank clip, which also shows at once whether the encoders accept this video size."""
         video = self.config.video
         blank = torch.zeros((video.frames, video.height, video.width, 3), dtype=torch.uint8).numpy()
-        return {entry: self._stored(f).nbytes for entry, f in self(self.pixels([blank]), wanted).items()}
+        return {entry: self._stored(f).nbytes for entry, f in self(self.pixels([blank]), conditions, wanted).items()}
 
     def _stored(self, features: Tensor) -> Tensor:
         return features.to(DTYPES["bf16" if self.config.data.feature_dtype == "bfloat16" else "fp32"])
 
-    def extract(self, clips: Sequence[Clip], stores: Mapping[str, TensorStore]) -> list[Rejection]:
-        """Store what these clips lack. A file that fails is returned, and the rest go on."""
+    def extract(
+        self, clips: Sequence[Clip], stores: Mapping[str, TensorStore], texts: TextEmbeddings | None = None
+    ) -> list[Rejection]:
+        """Store what these clips lack. A file that fails is returned, and the rest go on.
+
+        `texts` is needed only if an encoder reads the captions.
+        """
         failures: list[Rejection] = []
         decoded = iter(progress(decode_clips(clips, self.config, failures), "Extracting", len(clips)))
         while batch := list(itertools.islice(decoded, self.config.batch.encode_rows)):
-            wanted = [entry for entry, store in stores.items() if any(clip.id not in store for clip, _ in batch)]
-            features = self(self.pixels([frames for _, frames in batch]), wanted)
+            wanted = [
+                entry for entry, store in stores.items() if any(self.key(entry, c) not in store for c, _ in batch)
+            ]
+            conditions = Texts([clip.caption for clip, _ in batch], texts).take(range(len(batch))) if texts else []
+            features = self(self.pixels([frames for _, frames in batch]), conditions, wanted)
             stored = {entry: self._stored(tensor).cpu() for entry, tensor in features.items()}
             for row, (clip, _) in enumerate(batch):
                 if broken := [entry for entry in wanted if not stored[entry][row].isfinite().all()]:
                     failures.append(Rejection(clip.source, "features not finite", broken[0]))
                     continue
                 for entry in wanted:
-                    if clip.id not in stores[entry]:
-                        stores[entry].put(clip.id, stored[entry][row])
+                    if (key := self.key(entry, clip)) not in stores[entry]:
+                        stores[entry].put(key, stored[entry][row])
         for store in stores.values():
             store.flush()
         return failures
@@ -109,12 +127,3 @@ def decode_clips(clips: Sequence[Clip], config: Config, failures: list[Rejection
             return []
 
     return itertools.chain.from_iterable(in_parallel(decode, tasks, workers(config)))
-
-
-def embed_texts(encoder: TextEncoder, texts: Sequence[str], store: TensorStore, device: torch.device) -> None:
-    """The encoder's weights are in memory only during this call."""
-    if texts:
-        embeddings = progress(encoder.encode(texts, device), "Embedding text", len(texts))
-        for embedding, text in zip(embeddings, texts, strict=True):
-            store.put(caption_key(text), embedding)
-        store.flush()

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from trainer.data.parallel import in_parallel
 from trainer.data.tables import Columns
 from trainer.errors import UserError
 from trainer.reference.bank import Bank
-from trainer.reference.catalogue import Clip, Scanner, count_reasons
+from trainer.reference.catalogue import HELD_OUT, Clip, Scanner, count_reasons
 from trainer.reference.extract import workers
 from trainer.storage.files import atomic, write_json_lines
 from trainer.tracking.console import progress
@@ -49,8 +50,15 @@ def list_videos(config: Config, path: Path) -> Listing:
 def find_clips(config: Config, bank: Bank) -> tuple[list[Clip], list[Rejection]]:
     data = config.data
     listing = list_videos(config, Path(data.path) if data.path else _render_shapes(config, bank))
+    held_out = set()
+    if data.validation is not None:
+        apart = list_videos(config, Path(data.validation))
+        held_out = {source.path for source in apart.sources}
+        listing.sources = [source for source in listing.sources if source.path not in held_out] + apart.sources
+        listing.rejected += apart.rejected
     scanner = Scanner(bank.folder / "scans", config.video, data.clips_per_video)
-    return scanner.scan(listing, workers(config), remember=bank.writable), listing.rejected
+    clips = scanner.scan(listing, workers(config), remember=bank.writable)
+    return [replace(clip, split=HELD_OUT) if clip.source in held_out else clip for clip in clips], listing.rejected
 
 
 def _render_shapes(config: Config, bank: Bank) -> Path:

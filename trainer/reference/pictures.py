@@ -42,6 +42,24 @@ def write_sheet(path: Path, columns: Mapping[str, Sequence[Image.Image]]) -> Non
         sheet.save(partial, "PNG", optimize=True)
 
 
+def write_animation(path: Path, rows: Mapping[str, Sequence[Frames]], fps: float) -> None:
+    """A looping GIF with one titled row of videos for each key."""
+    first = next(iter(rows.values()))
+    left, pitch = 8 * max(map(len, rows)) + GAP, filmstrip(first[0], 1).width + 3
+    pictures = []
+    for frame in range(len(first[0])):
+        picture = Image.new("RGB", (left + pitch * len(first), len(rows) * (TILE_HEIGHT + 4)), "white")
+        for row, (title, videos) in enumerate(rows.items()):
+            top = row * (TILE_HEIGHT + 4)
+            ImageDraw.Draw(picture).text((0, top + TILE_HEIGHT // 2 - 9), title, fill="black", font_size=16)
+            for column, video in enumerate(videos):
+                picture.paste(filmstrip(video[frame : frame + 1], 1), (left + column * pitch, top))
+        pictures.append(picture)
+    milliseconds = max(1000 / fps, 1000 / len(pictures))  # a loop of under a second is too quick to follow
+    with atomic(path) as partial:
+        pictures[0].save(partial, "GIF", save_all=True, append_images=pictures[1:], duration=milliseconds, loop=0)
+
+
 def write_contact_sheet(path: Path, clips: Sequence[Frames], encoders: Mapping[str, Encoder]) -> None:
     """Each clip as decoded, and as every encoder with a `view` sees it."""
     columns = {"clip": [filmstrip(frames, 3) for frames in clips]}

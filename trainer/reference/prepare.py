@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from models.hub import digest_json
@@ -14,11 +14,13 @@ from trainer.data.mp4 import write_mp4
 from trainer.data.parallel import in_parallel
 from trainer.errors import UserError
 from trainer.reference import intake
-from trainer.reference.bank import Bank, BankCorpus, caption_key
-from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, split
-from trainer.reference.extract import ClipEncoder, decode_clips, embed_texts, workers
+from trainer.reference.bank import Bank, BankCorpus
+from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, evaluation_order, split
+from trainer.reference.corpus import LATENTS
+from trainer.reference.extract import ClipEncoder, decode_clips, workers
 from trainer.reference.pictures import write_contact_sheet
 from trainer.reference.summary import Recipe, Rows, Summary, fit_summary
+from trainer.reference.texts import Texts, embed_texts, embeddings_in, text_key
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import remove, require_space, size_text
 from trainer.storage.tensor_store import TensorStore, is_intact
@@ -51,16 +53,37 @@ class Preparation:
         """`texts` holds the text_encoder and, for a prompt-aware kernel, the prompt_encoder."""
         self.config, self.ranks, self.encode, self.texts = config, ranks, encode, texts
         self.bank = Bank(Path(config.data.cache))
-        self.fingerprints: dict[str, Fingerprint] = ranks.on_main(
-            lambda: encode.fingerprints() | {name: encoder.fingerprint() for name, encoder in texts.items()}
-        )
+        self.alone = ranks.on_main(lambda: intake.uses_bank_alone(config, self.bank))
+        self.fingerprints = ranks.on_main(self._fingerprints)
         self.stores = {
             name: self.bank.store("text" if name in texts else "features", fingerprint)
             for name, fingerprint in self.fingerprints.items()
         }
         self.features = {name: store for name, store in self.stores.items() if name not in texts}
-        self.alone = ranks.on_main(lambda: intake.uses_bank_alone(config, self.bank))
+        self.embeddings = embeddings_in(self.stores, texts)
         self.rejected: list[Rejection] = []  # on rank 0
+
+    def _fingerprints(self) -> dict[str, Fingerprint]:
+        found = self.encode.fingerprints() | {name: encoder.fingerprint() for name, encoder in self.texts.items()}
+        for entry in self.encode.by_caption:
+            found[entry]["text"] = found["text_encoder"]
+        if self.alone or not self.bank.writable:
+            self._settle_for_stored(found)
+        return found
+
+    def _settle_for_stored(self, found: dict[str, Fingerprint]) -> None:
+        """Where nothing can be extracted, do without what a bank of the first release cannot have."""
+
+        def is_stored(fingerprint: Fingerprint) -> bool:
+            return bool(self.bank.store("features", fingerprint).shards())
+
+        for entry, fingerprint in found.items():
+            if not is_stored(fingerprint) and is_stored(without_code(fingerprint)):
+                log.warning("The bank does not say which code made its %s. They are used as they are.", entry)
+                found[entry] = without_code(fingerprint)
+        optional = self.config.adapt.when == "auto" and self.config.continuation.space is None
+        if optional and not is_stored(found[LATENTS]):
+            del found[LATENTS]
 
     def run(self, wanted: Mapping[str, Wanted]) -> Prepared:
         ranks = self.ranks
@@ -71,13 +94,13 @@ class Preparation:
             ranks.on_main(lambda: self._set_aside(damaged))
             clips = ranks.on_main(self._catalogue)
             self._recipes(clips, wanted)  # too few clips should fail before the hours of extraction
-            clips = self._extract(clips)
             self._embed(clips)
+            clips = self._extract(clips)
             ranks.on_main(lambda: self._record(clips))
             train, held_out = (self._corpus([c for c in clips if c.split == side]) for side in (TRAIN, HELD_OUT))
             summaries = self._summarise(train, held_out, self._recipes(clips, wanted), wanted)
         digests = {"data.path": _digest_clips(clips)}
-        digests |= {f"{name}.model": digest_json(fingerprint) for name, fingerprint in self.fingerprints.items()}
+        digests |= {f"{name}.model": digest_json(without_code(f)) for name, f in self.fingerprints.items()}
         return Prepared(self.bank, train, held_out, summaries, digests)
 
     def _damaged(self, store: TensorStore) -> list[Path]:
@@ -122,7 +145,7 @@ class Preparation:
             return clips
         with self.ranks.together():
             own = [clip for group in self.ranks.share(by_video(todo)) for clip in group]
-            failures = self.encode.extract(own, self.features)
+            failures = self.encode.extract(own, self.features, self.embeddings if self.encode.by_caption else None)
         failures = [failure for found in self.ranks.gather(failures) for failure in found]
         for store in self.features.values():
             store.refresh()
@@ -133,13 +156,16 @@ class Preparation:
         return split(clips, self.config.data)[0]
 
     def _plan_extraction(self, clips: list[Clip]) -> list[Clip]:
-        lacking = {name: {c.id for c in clips if c.id not in store} for name, store in self.features.items()}
+        lacking = {
+            name: {c.id for c in clips if self.encode.key(name, c) not in store}
+            for name, store in self.features.items()
+        }
         lacking = {name: ids for name, ids in lacking.items() if ids}
         if not lacking:
             return []
         for name in lacking:
             self._open_store(name, can_compute=not self.alone)
-        sizes = self.encode.bytes_per_clip(lacking)
+        sizes = self.encode.bytes_per_clip(Texts([clips[0].caption], self.embeddings).take([0]), lacking)
         needed = sum(sizes[name] * len(ids) for name, ids in lacking.items())
         todo = [clip for clip in clips if any(clip.id in ids for ids in lacking.values())]
         log.info("Extracting %s for %d clips will need %s of disk.", ", ".join(lacking), len(todo), size_text(needed))
@@ -164,7 +190,7 @@ class Preparation:
         captions = sorted({clip.caption for clip in clips})
 
         def plan(name: str) -> list[str]:
-            lacking = [caption for caption in captions if caption_key(caption) not in self.stores[name]]
+            lacking = [caption for caption in captions if text_key(caption) not in self.stores[name]]
             if lacking:
                 self._open_store(name)
             return lacking
@@ -189,7 +215,8 @@ class Preparation:
         if not bank.writable:
             return
         geometry = config.video.model_dump()
-        previews = [clip for clip in held_out[: config.eval.previews] if not bank.preview(clip, geometry).exists()]
+        shown = [held_out[clip] for clip in evaluation_order(len(held_out), config.eval.seed)[: config.eval.previews]]
+        previews = [clip for clip in shown if not bank.preview(clip, geometry).exists()]
         for clip, frames in decode_clips(previews, config, []):
             write_mp4(bank.preview(clip, geometry), [frames], config.video.fps, quality=8)
         if not (sheet := bank.folder / "contact_sheet.png").exists():
@@ -198,10 +225,7 @@ class Preparation:
             log.info("Check what the encoders see: %s", sheet)
 
     def _corpus(self, clips: list[Clip]) -> BankCorpus:
-        positions = self.texts["text_encoder"].positions
-        return BankCorpus(
-            clips, self.features, self.stores["text_encoder"], positions, self.stores.get("prompt_encoder")
-        )
+        return BankCorpus(clips, self.features, self.embeddings, self.encode.by_caption)
 
     def _recipes(self, clips: list[Clip], wanted: Mapping[str, Wanted]) -> dict[str, Recipe]:
         loss, available = self.config.loss, sum(clip.split == TRAIN for clip in clips)
@@ -213,7 +237,7 @@ class Preparation:
                     f"{available} training clips are too few for the {landmarks} landmarks of {entry}. "
                     f"Add clips, or set loss.landmarks={available} or less."
                 )
-            own = Recipe(landmarks, loss.bandwidth, loss.bandwidth_multiples, loss.prompt_bandwidth)
+            own = Recipe(landmarks, loss.bandwidth, loss.bandwidth_multiples, loss.prompt_bandwidth, loss.kernel)
             recipes[entry] = Recipe(1, 1.0, (1.0,), 1.0) if summary.judge else own
         return recipes
 
@@ -221,11 +245,11 @@ class Preparation:
         self, train: BankCorpus, held_out: BankCorpus, recipes: dict[str, Recipe], wanted: Mapping[str, Wanted]
     ) -> dict[str, Summary]:
         clips = _digest_clips(train.clips + held_out.clips)
-        with_prompts = {entry for entry in recipes if train.prompt_store is not None and not wanted[entry].judge}
+        with_prompts = {entry for entry in recipes if self.embeddings.prompts is not None and not wanted[entry].judge}
         folders = {}
         for entry, recipe in recipes.items():
             text = self.fingerprints["prompt_encoder"] if entry in with_prompts else None
-            name = digest_json([self.fingerprints[entry], text, clips, asdict(recipe)])
+            name = digest_json([self.fingerprints[entry], text, clips, recipe.record()])
             folders[entry] = self.bank.folder / "summaries" / name
             for shard in self._damaged(TensorStore(folders[entry])):
                 self.bank.require_writable(f"its shard {shard} is damaged")
@@ -238,9 +262,12 @@ class Preparation:
             for entry in self.ranks.share(lacking):
                 self.bank.require_writable(f"lacks a summary of {entry} for these loss settings")
                 both = self._corpus(train.clips + held_out.clips)
-                prompts = both.prompts(range(len(both))) if entry in with_prompts else None
+                prompts = both.captions.prompts(range(len(both))) if entry in with_prompts else None
                 rows = Rows(
-                    self.features[entry], train.ids(range(len(train))), held_out.ids(range(len(held_out))), prompts
+                    self.features[entry],
+                    train.keys(entry, range(len(train))),
+                    held_out.keys(entry, range(len(held_out))),
+                    prompts,
                 )
                 limit = int(self.config.data.memory_limit_gb * 1e9)
                 fit_summary(folders[entry], rows, recipes[entry], limit, self.ranks.device)
@@ -249,3 +276,8 @@ class Preparation:
 
 def _digest_clips(clips: list[Clip]) -> str:
     return digest_json([(clip.id, clip.caption, clip.split) for clip in clips])
+
+
+def without_code(fingerprint: Fingerprint) -> Fingerprint:
+    """A run records its plug-ins' code under keys of their own."""
+    return {key: value for key, value in fingerprint.items() if key != "code"}

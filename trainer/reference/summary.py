@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from losses.kernels import Kernel, Points, median_distance, squared_distances
+from losses.kernels import Family, Kernel, Points, median_distance, squared_distances
 from losses.nystrom import Clusters, SummaryError, fit_nystrom, strips, summary_error
 from losses.protocols import Target
 from trainer.data.sampler import batches
@@ -31,6 +31,11 @@ class Recipe:
     bandwidth: float
     multiples: tuple[float, ...]
     prompt_bandwidth: float
+    kernel: Family = "gaussian"
+
+    def record(self) -> dict[str, Any]:
+        """What names a summary's folder. The Gaussian goes unsaid, so that released banks keep their summaries."""
+        return {key: value for key, value in asdict(self).items() if value != "gaussian"}
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ def fit_summary(folder: Path, source: Rows, recipe: Recipe, memory_limit: int, d
         store.flush()
         facts = {"sigma": kernel.sigma, "multiples": kernel.multiples, "prompt_scale": prompt_scale, "width": width}
         facts |= {"landmarks": len(fit.coefficients), "reference_mean": fit.reference_mean, **asdict(error)}
-        write_json(partial / FACTS, facts)
+        write_json(partial / FACTS, facts | {"family": kernel.family})
 
 
 def _mean(store: TensorStore, keys: Sequence[str], rows: int) -> Tensor:
@@ -105,7 +110,7 @@ def _bandwidths(distances: JointDistances, prompts: Tensor | None, recipe: Recip
         unit = prompts[:count].double()
         text_sigma = recipe.prompt_bandwidth * median_distance(squared_distances(unit, unit))
     # With a single caption there is nothing for the kernel to tell apart.
-    return Kernel(sigma, recipe.multiples), sigma / text_sigma if text_sigma else 0.0
+    return Kernel(sigma, recipe.multiples, recipe.kernel), sigma / text_sigma if text_sigma else 0.0
 
 
 def _store_landmarks(store: TensorStore, source: Rows, clusters: Clusters, centre: Tensor, rows: int) -> None:
@@ -121,7 +126,7 @@ class Summary:
         self.facts: dict[str, Any] = read_json(folder / FACTS)
         self.store = TensorStore(folder)
         self.error = SummaryError(self.facts["squared_bias"], self.facts["variance"])
-        self.kernel = Kernel(self.facts["sigma"], tuple(self.facts["multiples"]))
+        self.kernel = Kernel(self.facts["sigma"], tuple(self.facts["multiples"]), self.facts.get("family", "gaussian"))
 
     def space(self, ranks: Ranks, dtype: torch.dtype) -> Space:
         columns = ranks.columns(self.facts["width"])

@@ -110,3 +110,8 @@ class Ranks:
 def cores_per_rank() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+def to_device(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Copy from the host without waiting for the GPU's queue."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, dtype, non_blocking=True)

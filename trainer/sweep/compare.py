@@ -21,7 +21,7 @@ from trainer.tracking.plots import Curve, plot
 from trainer.tracking.tables import number, text_table
 
 INCIDENTAL = ("run", "wandb", "data.cache")
-KERNEL = ("loss.bandwidth*", "loss.prompt*", "encoder", "data", "video")
+KERNEL = ("loss.kernel", "loss.bandwidth*", "loss.prompt*", "encoder", "data", "video")
 SHOWN = ("mmd", "judge", "patch_distance")
 PLOTTED = 10
 

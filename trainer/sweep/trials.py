@@ -11,7 +11,8 @@ from hydra.errors import HydraException
 
 from trainer.config.checks import check_training
 from trainer.config.identity import NEUTRAL, matches
-from trainer.config.load import key_of, load_config, quoted
+from trainer.config.load import load_config
+from trainer.config.overrides import key_of, quoted
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.storage.files import short_hash, slug
@@ -34,12 +35,15 @@ class Trial:
     def is_finished(self) -> bool:
         """A finished trial counts as unfinished again when train.updates is raised."""
         status = self.folder.status()
-        return status["state"] == "finished" and status["asked_updates"] >= self.config.train.updates
+        asked = self.config.last_update(status.get("adaptation", 0))
+        return status["state"] == "finished" and status["asked_updates"] >= asked
 
 
 def choices(override: str) -> list[str]:
     """The plain overrides that one sweep override stands for."""
     key = override.partition("=")[0]
+    if key.startswith("--"):
+        return [override]
     try:
         parsed = OverridesParser.create().parse_override(override)
     except HydraException as error:
@@ -63,7 +67,7 @@ def sweep_folder(named: str | None, overrides: Sequence[str]) -> Path:
 
 def plan_trials(overrides: Sequence[str], folder: Path, ranks: int) -> list[Trial]:
     """Every trial is validated before any is started."""
-    if "run.dir" in map(key_of, overrides):
+    if {"run.dir", "hydra.run.dir", "resume"} & set(map(key_of, overrides)):
         raise UserError("Each trial gets its own run.dir. Name their parent with sweep.dir=.")
     axes = [list(dict.fromkeys(choices(override))) for override in overrides]
     combinations = list(itertools.islice(itertools.product(*axes), MAX_TRIALS + 1))
@@ -99,9 +103,9 @@ def preparations(trials: Sequence[Trial]) -> list[Trial]:
     """One trial for each distinct need of a bank. Features that they share are still computed once."""
 
     def need(config: Config) -> str:
-        fitted = {"landmarks", "bandwidth", "bandwidth_multiples", "prompt_aware", "prompt_bandwidth"}
+        fitted = {"landmarks", "kernel", "bandwidth", "bandwidth_multiples", "prompt_aware", "prompt_bandwidth"}
         sections = {"data", "video", "codec", "encoder", "judge", "text_encoder", "prompt_encoder", "precision"}
         shared = config.model_dump_json(include=sections)
-        return shared + config.loss.model_dump_json(include=fitted) + str(config.continuation.space is None)
+        return shared + config.loss.model_dump_json(include=fitted) + str(config.needs_latents)
 
     return list({need(trial.config): trial for trial in trials}.values())

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,15 +66,17 @@ def to_file(file: Path) -> Any:
 class UpdateBar:
     """Counts updates, and moves within each."""
 
-    def __init__(self, done: int, total: int, stages: list[str]) -> None:
-        self.stages = stages
-        self.total = total
-        self.update = done + 1
+    def __init__(self, done: int, total: int, activities: Sequence[str] = ()) -> None:
         self._bar = bar(total=total, initial=done, bar_format="{desc} |{bar}| {elapsed}<{remaining}")
+        self.begin(done + 1, total, activities)
 
-    def show(self, stage: str, share: float) -> None:
-        self._bar.set_description_str(f"update {self.update}/{self.total} {stage:<12} {share:4.0%}", refresh=False)
-        within = (self.stages.index(stage) + share) / len(self.stages) if stage in self.stages else 0
+    def begin(self, update: int, total: int, activities: Sequence[str]) -> None:
+        self.update, self.activities = update, activities
+        self.total = self._bar.total = max(total, 1)
+
+    def show(self, activity: str, share: float) -> None:
+        self._bar.set_description_str(f"update {self.update}/{self.total} {activity:<12} {share:4.0%}", refresh=False)
+        within = (self.activities.index(activity) + share) / len(self.activities) if activity in self.activities else 0
         self._bar.update(max(0, min(self.update - 1 + within, self.total) - self._bar.n))
 
     def close(self) -> None:

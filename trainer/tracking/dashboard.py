@@ -36,7 +36,10 @@ def panels(config: Config) -> dict[str, dict[str, list[str]]]:
         sections["Training MMD"] = {"Raw MMD": [f"mmd/{entry}" for entry in entries]} | terms
         sections["Health"]["replay_drift"] = ["replay_drift"]
         sections["Cost"] = {f"{kind} by phase": [f"{kind}/{phase}" for phase in PHASES] for kind in ("time", "memory")}
-    if config.continuation.space is not None:
+    if config.reward:
+        trained = {name: [f"reward/{name}"] * bool(reward.weight) for name, reward in config.reward.items()}
+        sections["Rewards"] = {name: [*metrics, f"eval/reward/{name}"] for name, metrics in trained.items()}
+    if config.needs_latents:
         sections["Health"]["continuation"] = ["continuation/loss"]
     return sections
 

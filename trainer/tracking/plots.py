@@ -24,7 +24,11 @@ class Curve:
 
 
 def plot(
-    title: str, curves: Sequence[Curve], floor: float | None = None, size: tuple[float, float] = (3.6, 2.5)
+    title: str,
+    curves: Sequence[Curve],
+    floor: float | None = None,
+    size: tuple[float, float] = (3.6, 2.5),
+    boundary: int = 0,
 ) -> bytes:
     figure = Figure(figsize=size, dpi=130, layout="constrained")
     axes = figure.subplots()
@@ -33,6 +37,8 @@ def plot(
         axes.errorbar(curve.updates, curve.values, curve.errors, marker=marker, markersize=3, label=curve.label)
     if floor is not None:
         axes.axhline(floor, color="grey", linestyle="--", linewidth=1)
+    if boundary:
+        axes.axvline(boundary, color="grey", linestyle=":", linewidth=1)
     if any(curve.label for curve in curves):
         for text in figure.legend(loc="outside lower center", fontsize=7, frameon=False, ncols=2).get_texts():
             text.set_parse_math(False)  # a $ in a user's override is not mathematics

@@ -21,6 +21,7 @@ table { border-collapse: collapse } th, td { text-align: left; padding: .25rem 1
 figure { margin: 0 } figcaption { overflow-wrap: anywhere } small { color: #666 }
 .row { display: grid; grid-template-columns: repeat(3, 1fr); gap: 4px }
 img, video { width: 100%; display: block } video { image-rendering: pixelated }
+.good { background: #e3f4e6; border-left: 4px solid #2e8540; padding: .5rem 1rem }
 .warning { background: #fff3cd; border-left: 4px solid #d39e00; padding: .5rem 1rem }
 """
 
@@ -44,14 +45,19 @@ def write_report(
     scores = [name for name in summary["best"] if not name.startswith("stderr/")]
     logged = dict.fromkeys(name for row in metrics for name in row)
     trained = [
-        n for n in logged if n.startswith("mmd/") or n in ("continuation/loss", "grad_norm", "lr", "time/update")
+        n
+        for n in logged
+        if n.startswith(("mmd/", "reward/")) or n in ("continuation/loss", "grad_norm", "lr", "time/update")
     ]
+    boundary = summary["adaptation_updates"]
+    stages = f", of which the first {boundary} adapt, up to the dotted line in the curves" if boundary else ""
     header, *rows = summary_rows(summary)
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">',
         f"<style>{STYLE}</style><h1>{title}</h1>",
-        f"<p>{summary['updates']} updates. The best weights were chosen by {escape(summary['metric'])}.</p>",
+        f'<p class="{"good" if summary["verdict"]["ok"] else "warning"}">{escape(summary["verdict"]["text"])}</p>',
+        f"<p>{summary['updates']} updates{stages}. The best weights were chosen by {escape(summary['metric'])}.</p>",
         *(f'<p class="warning">{escape(warning)}</p>' for warning in summary["warnings"][-1:]),
         "<h2>Videos</h2><p>Held-out captions. Initial and best start from the same noise.</p>",
         f'<div class="grid samples">{"".join(map(_sample, samples))}</div>',
@@ -59,9 +65,14 @@ def write_report(
         "The last column is what real training clips score.</p>",
         f'<table class="scores">{_row(header, "th")}{"".join(_row(row, "td") for row in rows)}</table>',
         "<h2>Held-out scores during training</h2><p>The dashed line is real clips.</p>",
-        _grid({name: plot(name, [Curve.of(evaluations, name)], summary["floor"].get(name)) for name in scores}),
+        _grid(
+            {
+                name: plot(name, [Curve.of(evaluations, name)], summary["floor"].get(name), boundary=boundary)
+                for name in scores
+            }
+        ),
         "<h2>Training</h2>",
-        _grid({name: plot(name, [Curve.of(metrics, name)]) for name in trained}),
+        _grid({name: plot(name, [Curve.of(metrics, name)], boundary=boundary) for name in trained}),
     ]
     write_text(path, "\n".join(parts) + "\n</html>\n")
 

@@ -1,10 +1,12 @@
 """The training loop: update, evaluate, log, save."""
 
 import logging
+import math
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from trainer.assembly.job import Job
 from trainer.checkpoint.store import CheckpointStore, SaveError
@@ -12,12 +14,14 @@ from trainer.errors import UserError
 from trainer.evaluation.evaluator import SELECTION, Samples
 from trainer.evaluation.gaming import gaming_warning
 from trainer.evaluation.goals import badness
+from trainer.reference.corpus import LATENTS
 from trainer.runtime.stopping import Stopped, StopRequests
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.console import UpdateBar
 from trainer.tracking.metrics import MetricsFile
 from trainer.tracking.tables import number
 from trainer.tracking.wandb_run import WandbRun
+from trainer.training.adaptation import plan_adaptation
 from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
@@ -39,6 +43,7 @@ class Loop:
 
     def run(self) -> None:
         """Train to the end. Whether it returns or raises `Stopped`, the state is saved."""
+        self.job.pacer.listener = self.between_microbatches
         try:
             self.close_update()
             while not self.is_done():
@@ -49,24 +54,39 @@ class Loop:
             raise
         self.save()
 
-    def pause(self, stage: str, share: float) -> None:
-        self.bar.show(stage, share)
+    @property
+    def last_update(self) -> int:
+        return self.job.config.last_update(self.state.progress.adaptation)
+
+    def between_microbatches(self, activity: str, share: float) -> None:
+        self.bar.show(activity, share)
         self.stop.check()
 
     def is_done(self) -> bool:
-        config, progress, best = self.job.config, self.state.progress, self.state.best.record
-        since_best = sum(scores["update"] > best.update for scores in progress.evaluations) if best else 0
-        out_of_patience = config.eval.patience is not None and since_best >= config.eval.patience
-        return out_of_patience or progress.update >= config.train.updates
+        patience, progress, best = self.job.config.eval.patience, self.state.progress, self.state.best.record
+        since = max(best.update, progress.adaptation) if best else math.inf
+        out_of_patience = patience is not None and sum(s["update"] > since for s in progress.evaluations) >= patience
+        return out_of_patience or progress.update >= self.last_update
 
     def update(self) -> None:
         progress, started = self.state.progress, time.perf_counter()
-        self.bar.update = progress.update + 1
-        row = self.state.step(progress.update + 1, self.pause)
+        step = self.state.step_for(progress.update + 1)
+        self.bar.begin(progress.update + 1, self.last_update, [a for o in step.objectives for a in o.activities])
+        row: dict[str, Any] = step(progress.update + 1)
         progress.update += 1
+        if progress.adaptation:
+            row["stage"] = "adapt" if progress.update <= progress.adaptation else "match"
         progress.open_row = row | {"time/update": time.perf_counter() - started}
         progress.skips_in_a_row = progress.skips_in_a_row + 1 if row["skipped"] else 0
         self.unsaved = True
+
+    def is_evaluated(self, update: int) -> bool:
+        """At the start and end of each stage, and at that stage's cadence."""
+        config, boundary = self.job.config, self.state.progress.adaptation
+        within, every = (
+            (update, config.adapt.eval_every) if update < boundary else (update - boundary, config.eval.every)
+        )
+        return within == 0 or update == self.last_update or _is_due(within, every)
 
     def close_update(self) -> None:
         """Evaluate, log and save the update just done. Update 0 is the initial weights."""
@@ -76,9 +96,13 @@ class Loop:
         update = progress.update
         row, improved = {"update": update, **progress.open_row}, False
         videos: list[tuple[Path, str]] = []
-        if _is_due(update, config.eval.every) or update in (0, config.train.updates):
+        if self.is_evaluated(update):
             scores, improved, videos = self.evaluate()
             row |= {f"eval/{name}": value for name, value in scores.items()}
+            if update == 0:
+                progress.adaptation = plan_adaptation(config, scores, LATENTS in self.job.prepared.train.stores)
+            elif update == progress.adaptation < self.last_update:
+                log.info("Adaptation is done. Matching starts, and runs to update %d.", self.last_update)
         if update:
             self.job.ranks.on_main(lambda: self.metrics.append(row))
         self.wandb.log(row, videos)
@@ -97,12 +121,12 @@ class Loop:
     def evaluate(self) -> tuple[dict[str, float], bool, list[tuple[Path, str]]]:
         """The scores, whether they are the best yet, and the sample videos with their captions."""
         config, evaluator = self.job.config, self.job.evaluator
-        progress, step = self.state.progress, self.state.step
+        progress, stages = self.state.progress, self.state.stages
         if not progress.floor:
             progress.floor = evaluator.scorer.floor(evaluator.videos).flat()
         samples = Samples(self.folder / "samples" / f"update_{progress.update:06d}", config.video.fps)
-        with step.student.swapped(step.ema.shards()) if config.eval.weights == "ema" else nullcontext():
-            scores = evaluator(self.job.sampling_pipeline(step.student), SELECTION, self.pause, samples).flat()
+        with self.state.student.swapped(stages.ema.shards()) if config.eval.weights == "ema" else nullcontext():
+            scores = evaluator(stages.pipeline.maker, SELECTION, samples).flat()
 
         metric = config.eval.metric
         if metric not in scores and "mmd" in scores:
@@ -114,11 +138,12 @@ class Loop:
             f"{name} {number(scores[name])}" for name in dict.fromkeys((metric, *HEADLINE)) if name in scores
         )
         log.info("Update %d: %s%s", progress.update, shown or "no finite score", " (best)" if improved else "")
-        if warning := gaming_warning(progress.evaluations):
+        matched = [scores for scores in progress.evaluations if scores["update"] >= progress.adaptation]
+        if matched and (warning := gaming_warning(matched)):
             progress.warnings.append(warning)
             log.warning("%s", warning)
-        captions = self.job.prepared.held_out.clips
-        videos = [(samples.folder / f"{index:02d}.mp4", captions[index].caption) for index in evaluator.previewed]
+        clips = [self.job.prepared.held_out.clips[clip] for clip in evaluator.previewed]
+        videos = [(samples.folder / f"{place:02d}.mp4", clip.caption) for place, clip in enumerate(clips)]
         return scores, improved, videos
 
     def save(self) -> None:

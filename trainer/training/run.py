@@ -10,17 +10,15 @@ import torch
 from models.weights.read import Weights
 from trainer.assembly.components import check_components
 from trainer.assembly.job import Job, build_job
-from trainer.assembly.step import build_step
 from trainer.assembly.student import initial_tensor, initial_weights
 from trainer.checkpoint.best_state import BestState
 from trainer.checkpoint.store import Checkpoint, CheckpointStore
-from trainer.config.identity import identity, matches
+from trainer.config.identity import identity
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.export.writers import KINDS, disk_needed
 from trainer.networks.student import Student
 from trainer.runtime.launch import launched
-from trainer.runtime.phases import out_of_memory_advice
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.stopping import Stopped, StopRequests, failing_together
 from trainer.storage.files import require_space
@@ -34,25 +32,15 @@ from trainer.training.state import RunState, require_same_run
 
 log = logging.getLogger(__name__)
 
-# A change to these makes earlier scores incomparable with later ones.
-SCORING = (
-    "eval",
-    "data",
-    "video",
-    "sampler",
-    "codec",
-    "encoder",
-    "judge",
-    "*.model",
-    "loss.bandwidth*",
-    "loss.prompt*",
-)
-
 
 def train(config: Config) -> None:
     check_components(config)
-    folder = RunFolder(Path(config.run.dir))
     with to_console(), launched(config.run.threads) as ranks, ExitStack() as stack:
+        # Each rank composed the config itself, and a folder named by the time may differ between them.
+        config = config.model_copy(
+            update={"run": config.run.model_copy(update={"dir": ranks.gather(config.run.dir)[0]})}
+        )
+        folder = RunFolder(Path(config.run.dir))
         ranks.on_main(lambda: stack.enter_context(folder.claimed()))
         stack.enter_context(to_file(folder / "logs" / f"rank_{ranks.rank}.log"))
         with failing_together(folder, ranks):
@@ -70,9 +58,9 @@ def _train(config: Config, ranks: Ranks, folder: RunFolder) -> None:
         stored = {k: v for k, v in checkpoint.state["identity"].items() if str(v).startswith("contents ")}
         require_same_run(checkpoint, identity(config, {}) | stored, config.run.allow_changes)
     weights = initial_weights(config)
-    job = build_job(config, ranks, weights)
+    job = build_job(config, ranks, weights, training=True)
     state, changed = _state(job, weights, checkpoint)
-    student, progress, metrics = state.step.student, state.progress, MetricsFile(folder / "metrics.jsonl")
+    student, progress, metrics = state.student, state.progress, MetricsFile(folder / "metrics.jsonl")
 
     def open_folder() -> None:
         _require_space(config, student, folder)
@@ -84,11 +72,10 @@ def _train(config: Config, ranks: Ranks, folder: RunFolder) -> None:
 
     ranks.on_main(open_folder)
     stop = StopRequests(ranks, folder / "STOP", config.run.time_limit_minutes)
-    stages = ["collect", "replay"] * config.loss.enabled + ["continuation"] * (config.continuation.space is not None)
     wandb = WandbRun(config, status["id"] if ranks.is_main else None)
     outcome = {"state": "failed", "reason": ""}
     try:
-        with stop.listening(), closing(UpdateBar(progress.update, max(config.train.updates, 1), stages)) as bar:
+        with stop.listening(), closing(UpdateBar(progress.update, config.last_update(progress.adaptation))) as bar:
             loop = Loop(job, state, folder, store, stop, metrics, wandb, bar, unsaved=changed)
             outcome = _conclude(loop, weights, status["found"] == "finished" and not changed)
     finally:
@@ -103,14 +90,14 @@ def _conclude(loop: Loop, weights: Weights, results_current: bool) -> dict[str, 
     try:
         if not (results_current and loop.is_done() and job.ranks.on_main(lambda: all(p.exists() for p in outputs))):
             loop.run()
-            finish(loop, initial_tensor(job.config, weights, loop.state.step.student))
+            finish(loop, initial_tensor(job.config, weights, loop.state.student))
         outcome = {"state": "finished", "reason": ""}
     except Stopped as request:
         log.info("Stopped by %s, with update %d saved. The same command carries on.", request, progress.update)
         outcome = {"state": "stopped", "reason": str(request)}
 
     def record() -> None:
-        folder.record(**outcome, update=progress.update, asked_updates=job.config.train.updates)
+        folder.record(**outcome, update=progress.update, asked_updates=loop.last_update, adaptation=progress.adaptation)
         (folder / "STOP").unlink(missing_ok=True)
 
     job.ranks.on_main(record)
@@ -132,18 +119,19 @@ def _latest(store: CheckpointStore, folder: RunFolder) -> Checkpoint | None:
 def _state(job: Job, weights: Weights, checkpoint: Checkpoint | None) -> tuple[RunState, bool]:
     """The state to carry on from, and whether it differs from the checkpoint's."""
     config = job.config
-    run_identity = identity(config, job.prepared.digests | {"generator.checkpoint": job.ranks.on_main(weights.digest)})
+    run_identity = identity(config, job.digests(weights))
     changes = require_same_run(checkpoint, run_identity, config.run.allow_changes) if checkpoint else {}
     for change in changes.values():
         log.warning("Resuming with a change. %s.", change)
-    student = job.student(weights)
-    with out_of_memory_advice("loading", "Add optimizer and ema to memory.offload, or use more ranks"):
-        step = build_step(config, job.ranks, student, job.frozen, job.references)
+    stages = job.stages(weights)
+    student = stages.pipeline.student
     best = BestState(torch.device("cpu"), student.dtype)
-    best.register(config.eval.weights, step.ema if config.eval.weights == "ema" else student)
-    state = RunState(step, best, run_identity, weights.architecture)
-    if checkpoint:
-        state.restore(checkpoint, keep_scores=not any(matches(key, SCORING) for key in changes))
+    best.register(config.eval.weights, stages.ema if config.eval.weights == "ema" else student)
+    state = RunState(stages, best, run_identity, weights.architecture)
+    if checkpoint is None:
+        state.step_for(0)  # so that an optimizer that cannot start says so before the first evaluation
+    else:
+        state.restore(checkpoint, changes)
         log.info("Resumed from update %d.", state.progress.update)
     return state, checkpoint is None or bool(changes)
 

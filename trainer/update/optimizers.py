@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from torch.optim.adamw import adamw
 
 from trainer.config.schema import Fraction, NonNegative, Positive, Rates
 from trainer.data.sampler import batches
+from trainer.errors import UserError
 from trainer.networks.student import Shards, Student
 
 # Tensors updated at once: enough to amortise launches, few enough to bound the temporaries.
@@ -31,6 +32,7 @@ def learning_rate(settings: Rates, update: int) -> float:
     return (final + (settings.lr - final) * left[settings.schedule]) * min(1.0, update / max(settings.warmup, 1))
 
 
+@runtime_checkable
 class Optimizer(Protocol):
     def new_moments(self, student: Student, home: torch.device) -> dict[str, Shards]:
         """Its state before the first step: named sets of tensors, each in the shape of its weight's shard."""
@@ -90,7 +92,9 @@ class Muon(AdamW):
         weights = student.shards()
         rest = {name: w for name, w in weights.items() if w.ndim != 2 or not self.matrices.search(name)}
         if len(rest) == len(weights):
-            raise ValueError(f"matrices={self.matrices.pattern} matches no trainable matrix. Use optimizer=adamw")
+            raise UserError(
+                f"Muon's matrices={self.matrices.pattern} matches no trainable matrix. Change it, or use adamw."
+            )
         return {"first_moments": _zeros(weights, home), "second_moments": _zeros(rest, home)}
 
     def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
@@ -133,12 +137,17 @@ def _visiting(stored: Sequence[Tensor], device: torch.device) -> Iterator[list[T
 
 
 class Descent:
-    """An optimizer with its rates and its state."""
+    """An optimizer with its rates and its state, for the stage that follows update `start`."""
 
-    def __init__(self, optimizer: Optimizer, rates: Rates, student: Student, home: torch.device) -> None:
-        self.optimizer, self.rates, self.student = optimizer, rates, student
+    def __init__(
+        self, optimizer: Optimizer, rates: Rates, student: Student, home: torch.device, start: int = 0
+    ) -> None:
+        self.optimizer, self.rates, self.student, self.start = optimizer, rates, student, start
         self.moments = optimizer.new_moments(student, home)
         self.steps = 0
+
+    def rate(self, update: int) -> float:
+        return learning_rate(self.rates, update - self.start)
 
     def step(self, gradients: Shards, rate: float) -> None:
         self.optimizer.step(self.student, gradients, self.moments, self.steps, rate)

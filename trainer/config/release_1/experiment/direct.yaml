@@ -1,0 +1,20 @@
+# @package _global_
+# Direct Forcing (Xu et al., 2026): from plain Wan2.1 weights, with continuation alignment.
+defaults:
+  - override /codec: tiny
+  - override /encoder: [videomae_v2, wan_latent]
+  - override /loss: nystrom
+
+generator:
+  checkpoint: ${wan}
+encoder:
+  videomae_v2: {layers: [16, 24], weight: [1.0, 0.0], landmarks: 4096}
+  wan_latent: {landmarks: 4096}
+loss:
+  prompt_aware: true
+continuation: {space: videomae_v2.24, clips: 32}
+batch: {population: 128, gradient: 128}
+optimizer:
+  betas: [0.9, 0.95]
+train:
+  updates: 250

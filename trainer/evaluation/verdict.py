@@ -1,0 +1,45 @@
+"""Saying plainly whether the chosen weights make videos like the references, by measures that are in no loss."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from trainer.evaluation.gaming import OUTSIDE, STANDARD_ERRORS
+
+# How far above real clips' score a distance may end. docs/evaluation.md says where these come from.
+FAR = {"judge": 0.25, "patch_distance": 0.05}
+LEAST_MOTION = 0.5  # of the real clips'
+LEAST_AS_CAPTIONED = 0.5
+
+ScoreMap = Mapping[str, float]
+
+
+def verdict(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> dict[str, Any]:
+    faults = list(_faults(initial, best, floor))
+    if faults:
+        text = f"The best weights do NOT match the references: {'; '.join(faults)}. Look at the videos before use."
+    else:
+        moves = [
+            f"{OUTSIDE[n]} went from {initial[n]:.3g} to {best[n]:.3g}" for n in OUTSIDE if n in initial and n in best
+        ]
+        text = f"The best weights are near the references by the measures outside the loss: {', and '.join(moves)}."
+    return {"ok": not faults, "text": text}
+
+
+def _faults(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> Iterator[str]:
+    if "patch_distance" not in best:
+        yield "their videos are not finite"
+    for name, label in OUTSIDE.items():
+        if name not in best:
+            continue
+        real = max(floor.get(name, 0.0), 0.0)
+        noise = STANDARD_ERRORS * math.hypot(*(scores.get(f"stderr/{name}", 0.0) for scores in (best, floor)))
+        if best[name] - real > FAR[name]:
+            yield f"{label} is still {best[name]:.3g}, where real clips score {real:.3g}"
+        elif best[name] >= initial.get(name, math.inf) and best[name] - real > noise:
+            yield f"{label} is {best[name]:.3g}, no nearer than the {initial[name]:.3g} of the start"
+    if best.get("motion", math.inf) < LEAST_MOTION * floor.get("motion", 1.0):
+        yield f"the videos change only {best['motion']:.0%} as much as real ones"
+    for name, share in best.items():
+        if name.startswith("shapes/") and share < LEAST_AS_CAPTIONED:
+            yield f"the {name.removeprefix('shapes/')} is as captioned in only {share:.0%} of the videos"
