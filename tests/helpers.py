@@ -18,7 +18,22 @@ from trainer.runtime.ranks import Ranks
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 FLOAT64 = ["precision.generator=fp64", "precision.codec=fp64", "precision.encoders=fp64"]
-ENVIRONMENT = {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
+PLUGIN_FOLDER = ROOT / "tests/plugins"
+# An encoder, a reward and a generator from tests/plugins.
+PLUGINS = [
+    *(
+        f"hydra.searchpath=['file://{PLUGIN_FOLDER}']",
+        "generator=painter",
+        "+encoder.colours._target_=my_parts.Colours",
+    ),
+    *("+reward.red._target_=my_parts.Red", "+reward.red.weight=3"),
+]
+ENVIRONMENT = {
+    "PYTHONPATH": f"{ROOT}{os.pathsep}{PLUGIN_FOLDER}",
+    "PYTHONUNBUFFERED": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "HF_HUB_OFFLINE": "1",
+}
 
 
 def smoke(folder, bank, *overrides):

@@ -2,9 +2,7 @@
 
 from tests.helpers import CPU, smoke_config
 from trainer.assembly.job import build_job
-from trainer.assembly.step import build_step
 from trainer.assembly.student import initial_weights
-from trainer.performance.synthetic import no_pause
 from trainer.runtime.ranks import Ranks
 
 # An untrained DINOv2 with two layers in the loss, beside the two pixel encoders.
@@ -18,10 +16,12 @@ SEVERAL_ENCODERS = [
 def smoke_step(bank, *overrides, ranks=None):
     config, ranks = smoke_config(f"data.cache={bank}", *overrides), ranks or Ranks(CPU)
     weights = initial_weights(config)
-    job = build_job(config, ranks, weights)
-    return build_step(config, ranks, job.student(weights), job.frozen, job.references)
+    return build_job(config, ranks, weights).stages(weights).main()
+
+
+def student_of(step):
+    return step.descent.student
 
 
 def raw_gradient(step, update=1, metrics=None):
-    cache = step.matching.open(update) if step.matching else None
-    return step.gradient(update, cache, {} if metrics is None else metrics, no_pause).tensors
+    return step.gradient(update, {} if metrics is None else metrics).tensors

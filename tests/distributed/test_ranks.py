@@ -19,6 +19,7 @@ def assert_same_outcome(found, wanted):
     assert found["sharded"]
     assert relative_error(found["gradient"], wanted["gradient"]) < 1e-8
     assert relative_error(found["cotangents"], wanted["cotangents"]) < 1e-8
+    assert relative_error(found["weights"], wanted["weights"]) < 1e-7
     assert found["norms"] == pytest.approx(wanted["norms"], rel=1e-6)
     assert found["logged"] == pytest.approx(wanted["logged"], rel=1e-7, abs=1e-9)
 
@@ -28,8 +29,8 @@ def test_two_ranks_give_the_raw_gradient_of_one_process(two, bank, case):
     assert_same_outcome(two[case], outcome(bank, [*CASES[case], "batch.micro=8"]))
 
 
-def test_four_ranks_with_hybrid_sharding_and_a_quarter_of_the_columns(tmp_path, bank):
-    found, wanted = launch_worker(tmp_path, bank, 4)["hybrid"], outcome(bank, ["batch.micro=8"])
+def test_four_ranks_with_hybrid_sharding_muon_and_a_quarter_of_the_columns(tmp_path, bank):
+    found, wanted = launch_worker(tmp_path, bank, 4)["hybrid"], outcome(bank, [*CASES["muon"], "batch.micro=8"])
     assert_same_outcome(found, wanted)
     assert (wanted["landmark_columns"], found["landmark_columns"]) == (225, 57)
 

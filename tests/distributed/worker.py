@@ -9,11 +9,10 @@ import torch
 from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.helpers import FLOAT64
-from tests.steps import raw_gradient, smoke_step
+from tests.helpers import FLOAT64, PLUGINS
+from tests.steps import raw_gradient, smoke_step, student_of
 from trainer.errors import UserError
 from trainer.objectives.gradcache import GradCache
-from trainer.performance.synthetic import no_pause
 from trainer.runtime.launch import launched
 
 BASE = [*FLOAT64, "batch={population:24,gradient:16,exit_groups:2}", "loss.prompt_aware=true", "encoder.pixels.size=3"]
@@ -24,6 +23,8 @@ CASES = {
     "lean": ["fsdp.keep_gathered=false", "fsdp.reduce_once=false", "batch.micro=4"],
     "lora": ["lora.rank=3", "train.parameters=proj_out", "batch.micro=4"],
     "continuation": ["continuation.space=pixels", "train.anchor=1", "diagnostics={every:1,videos:3}", "batch.micro=4"],
+    "muon": ["optimizer=muon", "optimizer.eps=1e-3", "batch.micro=4"],
+    "plug-ins": [*PLUGINS, "batch.micro=3"],
     "bf16": ["precision.generator=bf16", "precision.codec=fp32", "precision.encoders=fp32", "batch.micro=4"],
 }
 
@@ -41,23 +42,22 @@ class Collectives(TorchDispatchMode):
 def outcome(bank, overrides, ranks=None):
     """The first gradient, and two whole updates, the second of which shows stale gathered weights."""
     step, logged = smoke_step(bank, *BASE, *overrides, ranks=ranks), {}
-    matching, student = step.matching, step.student
-    result = matching.forward(1, matching.open(1), no_pause)
-    cotangents = {
-        i: batch.cotangents["motion"][row] for batch in result.microbatches for row, i in enumerate(batch.ids)
-    }
-    shards = step.ranks.gather(raw_gradient(step, metrics=logged))[: student.shard_count]
-    norms = [step(1, no_pause)["grad_norm"]]
+    fresh, student = step.objectives[0], student_of(step)
+    cotangents = {i: b.cotangents["motion"][row] for b in fresh.forward(1, {}) for row, i in enumerate(b.ids)}
+    shards = student.ranks.gather(raw_gradient(step, metrics=logged))[: student.shard_count]
+    norms = [step(1)["grad_norm"]]
     with Collectives() as collectives:
-        norms.append(step(2, no_pause)["grad_norm"])
+        norms.append(step(2)["grad_norm"])
+    weights = student.ranks.gather(student.shards())[: student.shard_count]
     return {
+        "weights": {name: torch.cat([shard[name] for shard in weights]) for name in weights[0]},
         "gradient": {name: torch.cat([shard[name] for shard in shards]) for name in shards[0]},
-        "cotangents": {i: row for part in step.ranks.gather(cotangents) for i, row in part.items()},
+        "cotangents": {i: row for part in student.ranks.gather(cotangents) for i, row in part.items()},
         "logged": logged,
         "norms": norms,
         "collectives": dict(collectives.counts),
         "sharded": all(isinstance(p, DTensor) for p in student.all_parameters.values()),
-        "landmark_columns": matching.references.targets["motion"].landmarks.features.shape[1],
+        "landmark_columns": fresh.losses[0].references.targets["motion"].landmarks.features.shape[1],
     }
 
 
@@ -72,12 +72,12 @@ def fault(bank, kind, ranks):
     }
     GradCache.add = injected[kind] if ranks.rank == 1 else add
     try:
-        seen = f"skipped {step(1, no_pause)['skipped']}"
+        seen = f"skipped {step(1)['skipped']}"
     except UserError as error:
         seen = str(error)
     finally:
         GradCache.add = add
-    return ranks.gather((seen, step.optimizer.steps))
+    return ranks.gather((seen, step.descent.steps))
 
 
 def shifted(kept):
@@ -91,6 +91,6 @@ if __name__ == "__main__":
             results = {name: outcome(bank, overrides, ranks) for name, overrides in CASES.items()}
             results |= {kind: fault(bank, kind, ranks) for kind in ("shuffled", "underfilled", "non-finite", "drift")}
         else:
-            results = {"hybrid": outcome(bank, ["fsdp.replicas=2"], ranks)}
+            results = {"hybrid": outcome(bank, ["fsdp.replicas=2", *CASES["muon"]], ranks)}
         if ranks.is_main:
             torch.save(results, out)

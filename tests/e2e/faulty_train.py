@@ -10,15 +10,15 @@ import torch
 
 import train
 from trainer.checkpoint import store
+from trainer.objectives.fresh_videos import FreshVideos
 from trainer.objectives.gradcache import GradCache
-from trainer.objectives.matching import Matching
 
 fault = sys.argv.pop(1)
 last_rank = int(os.environ.get("RANK", "0")) + 1 == int(os.environ.get("WORLD_SIZE", "1"))
-collect, write_tensors, armed = Matching.collect, store.write_tensors, []
+collect, write_tensors, armed = FreshVideos.collect, store.write_tensors, []
 
 
-def faulty_collect(self, update, cache, pause):
+def faulty_collect(self, update, conditions, cache):
     if update == 4 and last_rank:
         armed.append(True)
         if fault == "exception":
@@ -31,8 +31,8 @@ def faulty_collect(self, update, cache, pause):
             Path("waiting").touch()
     while update == 4 and fault == "wait":
         time.sleep(0.05)
-        pause("collect", 0)
-    collect(self, update, cache, pause)
+        self.pacer.listener("collect", 0)
+    collect(self, update, conditions, cache)
 
 
 def faulty_write(file, tensors):
@@ -44,5 +44,5 @@ def faulty_write(file, tensors):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-Matching.collect, store.write_tensors = faulty_collect, faulty_write
+FreshVideos.collect, store.write_tensors = faulty_collect, faulty_write
 train.main()

@@ -23,7 +23,12 @@ def test_sweep_syntax(tmp_path):
     ]
     trials = plan_trials(["experiment=smoke", *axes], tmp_path / "my sweep", 1)
     seen = {
-        (t.config.seed, t.config.optimizer.betas[0], t.config.loss.monte_carlo_share > 0, t.config.wandb.name)
+        (
+            t.config.seed,
+            t.config.optimizer.arguments["betas"][0],
+            t.config.loss.monte_carlo_share > 0,
+            t.config.wandb.name,
+        )
         for t in trials
     }
     assert seen == {(s, b, h, n) for s in (0, 1) for b in (0, 0.5) for h in (False, True) for n in ("a,b", "$c d")}

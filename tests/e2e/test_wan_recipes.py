@@ -1,5 +1,6 @@
 """The published recipes on small random models in the hub's layout, with only sizes and paths overridden."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,26 @@ import train
 from models.codecs.tiny import published_layers
 from models.weights.read import open_weights
 from scripts import export, generate
+from tests import oracles
 from tests.clips import read_all, shape_folder
-from tests.helpers import ROOT, assert_identical, exported, launch, metrics, refusal, relative_error, train_smoke
+from tests.helpers import (
+    CPU,
+    FLOAT64,
+    ROOT,
+    assert_identical,
+    exported,
+    flip_byte,
+    launch,
+    metrics,
+    refusal,
+    relative_error,
+    train_smoke,
+)
 from tests.small_models import encoder_overrides
-
-FP32 = "precision={generator:fp32,codec:fp32,encoders:fp32}"
+from trainer.assembly.job import build_job
+from trainer.assembly.student import initial_weights
+from trainer.config.load import load_config
+from trainer.runtime.ranks import Ranks
 
 
 @pytest.fixture(scope="module")
@@ -70,18 +86,28 @@ def test_wan_1_3b_on_two_ranks_from_clips_to_videos(small_models, sizes):
     ],
 )
 def test_other_recipes_run(small_models, sizes, overrides, names):
-    arguments = [*overrides, *sizes, *encoders(small_models, *names), FP32, "train.updates=1"]
+    arguments = [*overrides, *sizes, *encoders(small_models, *names), *FLOAT64, "train.updates=1"]
     if overrides[0] in ("experiment=virdm", "experiment=direct"):
         arguments += [f"codec.training_decoder.model={small_models}", "codec.training_decoder.width=8"]
         arguments += [f"prompt_encoder.model={small_models}/siglip2"]
     if overrides[0] == "experiment=virdm":
         arguments += ["encoder.vjepa2.tokens=null"]
     if overrides[0] == "experiment=direct":
-        arguments += ["encoder.videomae_v2.layers=[2,3]", "continuation.space=videomae_v2.3"]
+        arguments += [
+            "encoder.videomae_v2.layers=[2,3]",
+            "encoder.videomae_v2.whole=[3]",
+            "continuation.space=videomae_v2.3",
+        ]
     # An untrained VAE gives all clips nearly the same latents, and so a very narrow kernel.
-    train.main([*arguments, "loss.bandwidth=100", "batch={population:2,gradient:2,exit_groups:1}"])
+    arguments += ["loss.bandwidth=100", "batch={population:2,gradient:2,exit_groups:1}"]
+    train.main(arguments)
     (row,) = metrics("run")
-    assert row["grad_norm"] > 0
+    config = load_config(arguments)
+    weights = initial_weights(config)
+    fresh = build_job(config, Ranks(CPU), weights).stages(weights).main().objectives[0]
+    wanted = oracles.one_graph_gradient(fresh, 1, range(2))
+    norm = sum(float(gradient.square().sum()) for gradient in wanted.values()) ** 0.5
+    assert row.get("continuation/mmd_grad_norm", row["grad_norm"]) == pytest.approx(norm, rel=1e-4)
     assert [key[4:].split(".")[0] for key in row if key.startswith("mmd/")] == names
     assert ("time/decode_backward" in Path("run/metrics.jsonl").read_text()) == (names != ["wan_latent"])
 
@@ -107,3 +133,15 @@ def test_a_name_filter_trains_only_what_it_names(bank, capsys):
         n for n in last if "attn2" in n or "proj_out" in n
     }
     assert "lora.rank" in refusal(capsys, export.main, ["source=run", "format=adapter", "out=adapter"])
+
+
+@pytest.mark.parametrize("key", ["codec.model", "codec.training_decoder.model"])
+def test_a_resume_with_other_decoder_weights_is_refused(small_models, sizes, capsys, key):
+    arguments = ["experiment=wan_1_3b", *sizes, "encoder=[pixels]", "codec=tiny", "codec.training_decoder.width=8"]
+    arguments += [f"codec.training_decoder.model={small_models}", "train.updates=0"]
+    train.main(arguments)
+    moved = shutil.copytree(small_models, "moved")
+    changed = f"{key}={moved}" + ("/wan" if key == "codec.model" else "")
+    train.main([*arguments, changed])
+    flip_byte(next(Path("moved/wan/vae" if key == "codec.model" else "moved").glob("*.safetensors")))
+    assert f"{key}: was contents" in refusal(capsys, train.main, [*arguments, changed])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from diffusers import WanTransformer3DModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoTokenizer, UMT5EncoderModel
 
@@ -11,6 +12,7 @@ from models.encoders.dino import Dino
 from models.encoders.preprocess import IMAGENET_DEVIATION, IMAGENET_MEAN, evenly_spaced, reduce_tokens
 from models.encoders.videomae import VideoMAEv2
 from models.encoders.vjepa2 import VJepa2
+from models.encoders.wan_latent import WanLatent
 from models.errors import ModelError
 from models.text.transformer import SentenceEncoder, TokenEncoder
 from tests.helpers import CPU, ROOT, metrics, smoke_config, train_smoke
@@ -136,3 +138,12 @@ def test_siglip_embedding_is_its_text_feature(small_models):
     )
     wanted = AutoModel.from_pretrained(folder).text_model(tokens.input_ids).pooler_output
     torch.testing.assert_close(found, F.normalize(wanted))
+
+
+def test_wan_features_are_diffusers_block_on_clean_latents_and_the_videos_own_text(small_models):
+    network, seen = WanTransformer3DModel.from_pretrained(small_models / "wan/transformer"), []
+    network.blocks[0].register_forward_hook(lambda _block, _inputs, output: seen.append(output))
+    latents, text = torch.randn(2, 16, 3, 4, 6), torch.randn(2, 7, 16)
+    network(latents, torch.full((2,), 300.0), text)
+    (found,) = WanLatent(str(small_models / "wan"), [1], noised=False, own_text=True)(latents, text)
+    torch.testing.assert_close(found, seen[0])

@@ -8,7 +8,8 @@ import train
 from tests.helpers import ROOT, refusal
 from trainer.assembly.components import check_components
 from trainer.config.checks import check_training
-from trainer.config.load import load_config, stored_config
+from trainer.config.load import load_config
+from trainer.config.stored import stored_config
 from trainer.errors import UserError
 
 EXPERIMENTS = [f"experiment={file.stem}" for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))]
@@ -27,7 +28,7 @@ def test_published_recipe():
     config = load_config(["experiment=wan_1_3b"])
     assert (config.batch.population, config.batch.gradient, config.batch.reference_rows) == (256, 128, 128)
     assert [(e.weight, e.landmarks) for e in config.encoder.values()] == [(10, 256), (1, 1024), (1, 256)]
-    assert (config.optimizer.betas, config.optimizer.clip, config.train.updates) == ((0, 0.999), 10, 150)
+    assert (config.optimizer.arguments["betas"], config.optimizer.clip, config.train.updates) == ([0, 0.999], 10, 150)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,12 @@ def test_published_recipe():
         ("seed=1,2", "scripts.sweep"),
         ("--multirun", "scripts.sweep"),
         ("seed", "key=value"),
+        ("--resolve", "Add --cfg job"),
+        ("--config-dir=absent", "absent does not exist"),
+        ("--config-name=absent", "Cannot find primary config 'absent'"),
+        ("resume=absent", "not the folder of a run"),
+        ("loss.kernel=energy", "Add loss=monte_carlo"),
+        ("+reward.mine.weight=1", "reward.mine._target_"),
     ],
 )
 def test_a_slip_gets_one_message(capsys, override, message):
@@ -101,6 +108,45 @@ def test_a_stored_config_is_neither_interpolated_nor_trusted():
 def test_own_experiments_and_printing_the_config(tmp_path, capsys):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_text("# @package _global_\ndefaults: [smoke]\nseed: 7\n")
-    with pytest.raises(SystemExit, match="0"):
-        train.main(["--config-dir", str(tmp_path), "experiment=mine", "--cfg", "job"])
+    train.main(["--config-dir", str(tmp_path), "experiment=mine", "--cfg", "job"])
     assert yaml.safe_load(capsys.readouterr().out)["seed"] == 7
+
+
+@pytest.mark.parametrize("experiment", ["demo", "smoke", "bench_generator", "direct"])
+def test_a_chosen_option_beats_the_experiment_but_only_in_what_it_says(experiment):
+    plain = load_config([f"experiment={experiment}"])
+    chosen = load_config([f"experiment={experiment}", "sampler=two_step", "loss=hybrid", "optimizer=muon"])
+    assert (chosen.sampler.levels, len(chosen.sampler.first_chunk_levels)) == ((1, 0.5), 4)
+    assert (chosen.loss.monte_carlo_share, chosen.optimizer.target[-4:]) == (pytest.approx(1 / 3), "Muon")
+    assert (chosen.sampler.chunk_frames, chosen.loss.bandwidth) == (plain.sampler.chunk_frames, plain.loss.bandwidth)
+    assert chosen.optimizer.lr == plain.optimizer.lr
+    assert len(load_config([f"experiment={experiment}", "sampler=four_step"]).sampler.levels) == 4
+    assert load_config([f"experiment={experiment}", "sampler.levels=[1.0]", "sampler=two_step"]).sampler.levels == (1,)
+
+
+def test_groups_and_additions_work_on_stored_settings():
+    stored = load_config(["experiment=smoke"]).plain()
+    changed = stored_config(
+        stored, ["sampler=four_step", "encoder=[pixels,dinov2]", "reward=[motion]", "optimizer=muon"]
+    )
+    assert (len(changed.sampler.levels), changed.sampler.chunk_frames, changed.optimizer.lr) == (4, 2, 1e-3)
+    assert (list(changed.encoder), changed.encoder["pixels"].arguments["size"]) == (["pixels", "dinov2"], 4)
+    assert list(changed.reward) == ["motion"]
+    assert list(stored_config(stored, ["~encoder.motion", "batch={micro:5}"]).encoder) == ["pixels"]
+    assert stored_config(stored, ["codec=tiny", "wan=owner/name"]).codec.arguments["model"] == "owner/name"
+    with pytest.raises(UserError, match=r"Did you mean batch\.micro"):
+        stored_config(stored, ["batch.mikro=1"])
+
+
+def test_the_other_recipes_have_their_releases_values():
+    virdm, direct = (load_config([f"experiment={name}"]) for name in ("virdm", "direct"))
+    assert (virdm.optimizer.lr, virdm.optimizer.arguments["betas"], virdm.loss.arguments["floor"]) == (
+        2e-6,
+        [0.9, 0.95],
+        1e-7,
+    )
+    wan = direct.encoder["wan_latent"].arguments
+    assert [wan[key] for key in ("noised", "own_text", "layers", "timestep", "tokens")] == [False, True, [9], 300, 256]
+    assert direct.encoder["videomae_v2"].arguments["whole"] == [24]
+    for config in (virdm, direct):
+        assert config.prompt_encoder.arguments["model"].endswith("so400m-patch16-256")

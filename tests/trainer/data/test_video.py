@@ -5,14 +5,12 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-import torch
 
 from tests.clips import grey_ramp, numbers, read_all, write
-from tests.helpers import CPU
 from trainer.config.schema import Video
 from trainer.data import shapes
 from trainer.data.mp4 import write_mp4
-from trainer.data.video import UnusableError, find_cuts, read_cuts, to_pixels
+from trainer.data.video import UnusableError, find_cuts, read_cuts
 
 VIDEO = Video(frames=4, height=16, width=16, fps=8)
 
@@ -146,16 +144,6 @@ def test_writing_pads_odd_sizes_and_keeps_colours(tmp_path):
     frames = read_all(tmp_path / "a:b.mp4")
     assert frames.shape == (4, 16, 18, 3)
     assert np.abs(frames.mean((0, 1, 2)) - (200, 30, 60)).max() < 4
-
-
-def test_the_caption_check_passes_real_clips_and_fails_wrong_ones():
-    pictures, captions = zip(*(shapes.render(index, 8, 32, 32) for index in range(48)), strict=True)
-    videos = to_pixels(pictures, CPU)
-    assert shapes.matches_caption(videos, captions).all()
-    assert not shapes.matches_caption(videos.flip(2), captions)[:, 1].any()
-    assert not shapes.matches_caption(videos[:, :, :1].expand_as(videos), captions)[:, 1].any()
-    assert not shapes.matches_caption(videos.roll(4, 0), captions)[:, 0].any()
-    assert torch.isnan(shapes.matches_caption(videos[:1], ["a cat"])).all()
 
 
 def test_the_same_frames_are_written_as_the_same_bytes(tmp_path):

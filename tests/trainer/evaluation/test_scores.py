@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from losses.kernels import Kernel
 from scripts import evaluate
 from tests import oracles
 from tests.clips import read_all, shape_folder
@@ -70,7 +71,9 @@ def test_held_out_mmd_equals_the_naive_formula_and_judges_are_scored_apart(bank)
         space = job.references.spaces[entry]
         x, y = (
             oracles.joint(
-                space.points(side.columns(entry, range(len(side)), slice(None)), side.prompts(range(len(side))))
+                space.points(
+                    side.columns(entry, range(len(side)), slice(None)), side.captions.prompts(range(len(side)))
+                )
             )
             for side in (prepared.train, prepared.held_out)
         )
@@ -104,3 +107,28 @@ def test_gaming_is_a_falling_mmd_with_a_judge_that_clearly_worsens(mmd, judge, w
     errors = {"stderr/mmd": 0.01, "stderr/judge": 0.01}
     history = [errors | {"update": 0, "mmd": 0.3, "judge": 0.2}, errors | {"update": 9, "mmd": mmd, "judge": judge}]
     assert (gaming_warning(history) is not None) == warns
+
+
+def test_neutral_settings_change_no_score(finished_run):
+    wanted = scores(f"source={finished_run}")
+    for changed in (
+        ["eval.previews=0"],
+        ["eval.previews=4", "eval.every=3", "batch.micro=3", "memory.keep_pixels=true"],
+    ):
+        assert scores(f"source={finished_run}", *changed) == pytest.approx(wanted, rel=1e-4, abs=1e-6)
+
+
+def test_a_judge_can_be_added_to_a_finished_run(finished_run, bank):
+    Path("mine/encoder").mkdir(parents=True)
+    Path("mine/encoder/coarse.yaml").write_text("coarse: {_target_: models.encoders.pixels.Pixels, size: 8}")
+    source = [f"source={finished_run}", f"data.cache={shutil.copytree(bank, 'bank')}"]
+    before = scores(*source)
+    after = scores(*source, "--config-dir", "mine", "encoder@judge=[coarse]", "judge.coarse.size=2")
+    assert after["mmd"] == before["mmd"]
+    assert after["judge/coarse"] > after["floor/judge/coarse"]
+
+
+def test_reach_is_the_kernel_across_over_the_kernel_within_real_clips():
+    real = torch.tensor([[0.0, 2], [2, 0]])
+    for family in ("gaussian", "energy"):
+        assert measures.reach(Kernel(1.0, family=family), torch.full((3, 2), 8.0), real) == pytest.approx(np.exp(-3))

@@ -3,16 +3,19 @@ import weakref
 import pytest
 import torch
 
-from losses.protocols import LossTerm
 from tests.helpers import CPU
 from trainer.data.sampler import BatchPlan, draw_clips
-from trainer.objectives.gradcache import CacheError, GradCache, NonFiniteError
+from trainer.errors import NonFiniteError
+from trainer.objectives.gradcache import CacheError, GradCache
 from trainer.runtime.ranks import Ranks
 
 
-def objective(_entry, rows, selected):
-    weights = torch.arange(1.0, len(rows) + 1)[:, None]  # so that the order of the rows shows
-    return LossTerm((weights * rows).sum(), 2 * (weights * rows).sum(), {}, 2 * weights.expand_as(rows)[selected])
+def weighted(rows, selected):
+    """The cotangent of the sum of squares, weighted so that the order of the rows shows."""
+    return (torch.arange(1.0, len(rows) + 1)[:, None] * rows)[selected]
+
+
+objective = {"a": weighted, "b": weighted}
 
 
 def rows(count, width=2, value=1.0):
@@ -29,8 +32,8 @@ def cache():
 def test_factors_are_on_the_replay_cotangents_only(cache):
     cache.add([2, 1], rows(2), "kept")
     result = cache.finalize(objective)
-    (batch,) = result.microbatches
-    assert (result.raw, result.loss, batch.ids, batch.kept) == ({"a": 20, "b": 30}, 50, [2, 1], "kept")
+    (batch,) = result
+    assert (batch.ids, batch.recording) == ([2, 1], "kept")
     assert batch.cotangents["a"][:, 0, 0].tolist() == [3, 2]
     assert batch.replay_cotangents()["a"][:, 0, 0].tolist() == [6, 4]
     assert cache.finalize(None) is result
@@ -51,7 +54,7 @@ def test_a_refused_add_changes_nothing(cache, ids, features, kept, message):
     with pytest.raises(CacheError, match=message):
         cache.add(ids, features, kept)
     cache.add([2, 1], rows(2), "kept")
-    assert cache.finalize(objective).loss == 50
+    assert cache.finalize(objective)[0].cotangents["a"][:, 0, 0].tolist() == [3, 2]
 
 
 def test_life_cycle(cache):
@@ -63,7 +66,7 @@ def test_life_cycle(cache):
     cache.add([2, 1], features, kept)
     features["a"].detach().zero_()
     result, alive = cache.finalize(objective), weakref.ref(kept)
-    assert result.loss == 50
+    assert result[0].cotangents["a"][:, 0, 0].tolist() == [3, 2]
     with pytest.raises(CacheError, match="after finalize"):
         cache.add([], rows(0))
     del kept

@@ -3,14 +3,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from scripts import benchmark, plan
-from tests.helpers import CPU, FLOAT64, relative_error
-from tests.steps import raw_gradient
+from tests.helpers import CPU, FLOAT64, refusal, relative_error
+from tests.steps import raw_gradient, student_of
+from trainer.performance import baseline
 from trainer.performance.benchmark import gradient_error, measured_peak
 from trainer.performance.footprint import Estimator
-from trainer.performance.synthetic import no_pause, random_step, untrained_config
+from trainer.performance.synthetic import random_step, untrained_config
 from trainer.performance.tracing import FORMULAS
 from trainer.runtime.ranks import Ranks
 
@@ -26,10 +28,21 @@ def test_the_baseline_has_the_same_gradient():
     assert gradient_error(random_step(settings, Ranks(CPU)), settings) < 1e-8
 
 
+def test_the_speedup_is_of_medians_and_a_wrong_baseline_is_not_timed(monkeypatch, capsys):
+    clock = iter([2.0, 9.0, 50.0, 5.0, 1.0, 6.0])  # ours and the baseline take turns
+    monkeypatch.setattr("trainer.performance.benchmark.seconds", lambda work, _: work() or next(clock))
+    benchmark.main(["experiment=smoke", "repeats=3", "out=b.json"])
+    assert json.loads(Path("b.json").read_text())["speedup"] == 3
+    honest = baseline.autograd_cotangents
+    monkeypatch.setattr(baseline, "autograd_cotangents", lambda *arguments: 1.01 * honest(*arguments))
+    assert "gradient differs from ours by 0.01" in refusal(capsys, benchmark.main, ["experiment=smoke"])
+
+
 def test_benchmark_and_plan_write_their_json():
     benchmark.main(["experiment=smoke", "repeats=1", "fast=['batch.micro=4']", "out=b.json"])
     result = json.loads(Path("b.json").read_text())
-    assert result["speedup"] == result["baseline"]["seconds"] / result["ours"]["seconds"]
+    assert result["gradient_error"] < 1e-3
+    assert {"speedup", "fast_speedup"} <= result.keys()
     assert {"time/replay", "memory/replay"} <= result["fast"].keys()
 
     plan.main(["experiment=smoke", "out=a.json"])
@@ -41,13 +54,15 @@ def test_benchmark_and_plan_write_their_json():
     assert tight["to_fit_peak_memory_gb"] < 0.9 * roomy["peak_memory_gb"]
 
 
-@pytest.mark.parametrize("extra", [[], ["memory.activation_checkpointing=true", "continuation.space=pixels"]])
+@pytest.mark.parametrize(
+    "extra", [[], ["memory.activation_checkpointing=true", "continuation.space=pixels", "reward=[motion]"]]
+)
 def test_planned_flops_equal_those_of_a_real_update(extra):
     settings = config("video.frames=6", "generator.architecture.num_layers=5", *extra)
     step = random_step(settings, Ranks(CPU))
     with FlopCounterMode(display=False) as counter:
         counter.flop_registry = FORMULAS
-        step(1, no_pause)
+        step(1)
     assert sum(Estimator(1)(settings).flops.values()) == pytest.approx(counter.get_total_flops(), rel=1e-3)
 
 
@@ -83,10 +98,26 @@ def test_memory_at_ten_times_the_batch_grows_only_by_features_and_kept_latents()
     assert 0 < measured_peak(large, Ranks(CPU)) - measured_peak(small, Ranks(CPU)) < 1.02 * allowed
 
 
-def test_the_microbatch_loops_never_read_a_value_back():
-    """Fake tensors have no values, so a host synchronisation in any phase would raise here."""
-    footprint = Estimator(1)(config("continuation.space=pixels", "precision.generator=bf16"))
-    assert {"rollout", "decode", "encode", "encode_backward", "decode_backward", "replay"} <= footprint.memory.keys()
+class Reads(TorchDispatchMode):
+    """Counts the operations that make the host wait for a device's value."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.count += any(name in str(func) for name in ("_local_scalar_dense", "nonzero", "aten.equal"))
+        return func(*args, **(kwargs or {}))
+
+
+def test_more_microbatches_read_no_more_values_back():
+    def reads(micro, hook=None):
+        sizes = ["batch={population:16,gradient:16}", f"batch.micro={micro}"]
+        step = random_step(config("continuation.space=pixels", "reward=[motion]", *sizes), Ranks(CPU))
+        student_of(step).module.register_forward_hook(hook or (lambda *_: None))
+        with Reads() as counter:
+            step(1)
+        return counter.count
+
+    assert reads(1) == reads(4) < reads(4, lambda _module, _inputs, output: output * bool(output.any()))
 
 
 def test_compiled_blocks_give_the_same_gradient_without_recompiling_for_chunks(monkeypatch):
@@ -102,4 +133,4 @@ def test_compiled_blocks_give_the_same_gradient_without_recompiling_for_chunks(m
     eager, compiled = (random_step(config("video.frames=12", f"compile={flag}"), Ranks(CPU)) for flag in (False, True))
     assert relative_error(raw_gradient(compiled), raw_gradient(eager)) < 1e-4
     assert len(graphs) <= 5  # two halves with and without gradient, and a write's last block
-    assert compiled.student.module.state_dict().keys() == eager.student.module.state_dict().keys()
+    assert student_of(compiled).module.state_dict().keys() == student_of(eager).module.state_dict().keys()

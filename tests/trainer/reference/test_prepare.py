@@ -204,3 +204,22 @@ def test_the_summary_out_of_core_equals_the_formulas(tmp_path):
 def test_four_clips_are_enough_to_train_and_score(tmp_path):
     run = train_smoke("run", "bank", f"data.path={shape_folder(tmp_path / 'clips', range(4))}", "train.updates=1")
     assert read_lines(run / "metrics.jsonl")[0]["eval/mmd/pixels"] is not None
+
+
+def test_validation_clips_are_the_held_out_ones_even_inside_the_training_folder(clips):
+    shape_folder(clips / "later", range(20, 23))
+    result = prepared("data.validation=clips/later")
+    assert sorted(Path(clip.source).stem for clip in result.held_out.clips) == ["20", "21", "22"]
+    assert len(result.train) == 12
+
+
+def test_features_that_read_the_caption_follow_it(clips, encoded):
+    wan = ["encoder=[wan_latent]", "encoder.wan_latent={model:random,layers:[1],tokens:2}"]
+    wan += [
+        "+encoder.wan_latent.architecture={num_layers:1,num_attention_heads:1,attention_head_dim:12,ffn_dim:8,text_dim:16,in_channels:6}"
+    ]
+    prepared(*wan)
+    encoded.clear()
+    (clips / "3.txt").write_text("another caption")
+    prepared(*wan)
+    assert len(encoded) == 1

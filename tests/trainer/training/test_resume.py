@@ -33,7 +33,17 @@ def copied(finished_run):
 
 
 @pytest.mark.parametrize(
-    "extra", [["ema.start=3", "eval.weights=ema"], ["lora.rank=2", "train.anchor=1", "continuation.space=latents"]]
+    "extra",
+    [
+        ["ema.start=3", "eval.weights=ema"],
+        ["lora.rank=2", "train.anchor=1", "continuation.space=latents"],
+        [
+            "adapt={when:always,updates:2,clips:4,eval_every:1}",
+            "optimizer@adapt.optimizer=muon",
+            "adapt.optimizer.lr=1e-3",
+        ],
+        ["optimizer=muon"],
+    ],
 )
 def test_stopping_again_and_again_changes_nothing(bank, monkeypatch, extra):
     """The stops fall in collection, replay and evaluation, before and after the EMA starts."""
@@ -143,7 +153,7 @@ def test_out_of_memory_names_the_phase_and_the_key(bank, capsys, monkeypatch):
 
 
 def test_repeated_skips_stop_the_run(bank, capsys, monkeypatch):
-    rows = Matching._reference_rows
-    monkeypatch.setattr(Matching, "_reference_rows", lambda *a: {e: r * torch.nan for e, r in rows(*a).items()})
+    read = Matching._minibatch
+    monkeypatch.setattr(Matching, "_minibatch", lambda *a: ({e: r * torch.nan for e, r in read(*a)[0].items()}, None))
     assert "2 updates in a row were not finite" in refusal(capsys, train.main, smoke("run", bank, "train.max_skips=1"))
     assert [(row["skipped"], row["grad_norm"]) for row in metrics("run")] == [(1, None)] * 2

@@ -3,7 +3,6 @@ import torch
 
 from tests.helpers import CPU, relative_error
 from tests.steps import SEVERAL_ENCODERS, raw_gradient, smoke_step
-from trainer.performance.synthetic import no_pause
 from trainer.runtime.ranks import Ranks
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -36,20 +35,20 @@ def test_the_gradient_is_the_cpu_s(bank, overrides, tolerance):
 def test_offloading_changes_no_update(bank):
     resident, offloaded = on_gpu(bank, "optimizer.eps=1e-3"), on_gpu(bank, "optimizer.eps=1e-3", *OFFLOAD)
     for update in (1, 2):
-        resident(update, no_pause)
-        offloaded(update, no_pause)
-    assert not any(moment.is_cuda for moment in offloaded.optimizer.first_moments.values())
+        resident(update)
+        offloaded(update)
+    assert not any(moment.is_cuda for moment in offloaded.descent.moments["first_moments"].values())
     assert relative_error(offloaded.ema.shards(), on_host(resident.ema.shards())) < 1e-5
 
 
 def test_no_microbatch_makes_the_host_wait(bank):
     step = on_gpu(bank, "precision.generator=bf16", "memory.keep_pixels=true")
-    matching = step.matching
-    result = matching.forward(1, matching.open(1), no_pause)
+    fresh = step.objectives[0]
+    result = fresh.forward(1, {})
     torch.cuda.set_sync_debug_mode("error")
     try:
-        matching.collect(2, matching.open(2), no_pause)
-        drift = matching.replay(result, no_pause)
+        fresh.collect(2, fresh.conditions(2), fresh.open(2))
+        drift = fresh.replay(result)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert drift.check(step.ranks, 0.1) < 0.1
+    assert drift.check(fresh.pipeline.student.ranks, 0.1) < 0.1

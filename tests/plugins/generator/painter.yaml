@@ -1,0 +1,4 @@
+_target_: my_parts.Painter
+checkpoint: random
+key: null
+architecture: {width: 5}

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from models.codecs.yuv import YUVCodec
+from tests.helpers import CPU
+from trainer.data import shapes
+from trainer.data.video import to_pixels
+from trainer.evaluation.shapes import caption_scores
+
+RAMP = np.linspace((40, 20, 90), (150, 80, 110), 32)[:, None].astype(np.uint8)
+
+
+def clips(backdrop=0):
+    pictures, captions = zip(*(shapes.render(index, 8, 32, 32, backdrop) for index in range(96)), strict=True)
+    return to_pixels(pictures, CPU), list(captions)
+
+
+def shares(videos, captions):
+    return {name.split("/")[1]: float(right.mean()) for name, right in caption_scores(videos, captions).items()}
+
+
+@pytest.mark.parametrize("backdrop", [0, 220, RAMP, RAMP.transpose(1, 0, 2)])
+def test_real_clips_pass_on_any_plain_backdrop_also_through_the_codec(backdrop):
+    videos, captions = clips(backdrop)
+    assert shares(videos, captions) == {"colour": 1, "shape": 1, "direction": 1}
+    assert min(shares(YUVCodec().decode(YUVCodec().encode(videos)), captions).values()) > 0.95
+
+
+def test_each_kind_of_wrong_video_fails_its_own_score():
+    videos, captions = clips(RAMP)
+    assert shares(videos.flip(2), captions) == {"colour": 1, "shape": 1, "direction": 0}
+    assert shares(videos[:, :, :1].expand_as(videos), captions)["direction"] == 0
+    assert shares(videos.roll(4, 0), captions)["colour"] == 0
+    assert shares(videos.roll(16, 0), captions) == {"colour": 1, "shape": 0, "direction": 1}
+    assert set(shares(torch.zeros_like(videos), captions).values()) == {0}
+    assert all(score.isnan().all() for score in caption_scores(videos[:1], ["a cat"]).values())
+
+
+def test_blobs_score_near_chance_on_shape():
+    videos, captions = clips()
+    for _ in range(3):
+        videos = F.avg_pool3d(videos, (1, 7, 7), 1, (0, 3, 3))
+    assert shares(videos, captions)["shape"] < 0.45

@@ -1,0 +1,72 @@
+import pytest
+import torch
+
+import train
+from tests.helpers import assert_identical, refusal, relative_error
+from tests.steps import smoke_step, student_of
+from trainer.config.load import load_config
+from trainer.update.optimizers import learning_rate, orthogonalised
+
+SETTINGS = ["optimizer.weight_decay=0.1", "optimizer.betas=[0.8,0.9]", "generator.architecture.num_layers=3"]
+
+
+def three_steps(step, theirs):
+    """Ours and torch's on the same random gradients: where they started, and where each ended."""
+    start = {name: shard.clone() for name, shard in student_of(step).shards().items()}
+    copies = {name: weight.clone().requires_grad_() for name, weight in start.items()}
+    optimizers = theirs(copies)
+    for _ in range(3):
+        for copy in copies.values():
+            copy.grad = torch.randn_like(copy)
+        step.descent.step({name: copy.grad.clone() for name, copy in copies.items()}, 0.01)
+        for optimizer in optimizers:
+            optimizer.step()
+    return start, student_of(step).shards(), {name: copy.detach() for name, copy in copies.items()}
+
+
+def adamw(weights):
+    return torch.optim.AdamW(weights, 0.01, (0.8, 0.9), weight_decay=0.1)
+
+
+def test_adamw_equals_torch(bank):
+    _, ours, theirs = three_steps(smoke_step(bank, *SETTINGS), lambda weights: [adamw(weights.values())])
+    assert_identical(ours, theirs)
+
+
+def test_muon_equals_torch_on_block_matrices_and_adamw_on_the_rest(bank):
+    step = smoke_step(bank, "optimizer=muon", *SETTINGS)
+    matrices = {n for n, w in student_of(step).shards().items() if n.startswith("blocks.") and w.ndim == 2}
+
+    def theirs(weights):
+        muon = torch.optim.Muon([weights[n] for n in matrices], 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
+        return [muon, adamw([weights[name] for name in weights.keys() - matrices])]
+
+    start, ours, wanted = three_steps(step, theirs)
+    assert len(matrices) == 30
+    for name in start:  # torch orthogonalises in bf16
+        error = relative_error({name: ours[name] - start[name]}, {name: wanted[name] - start[name]})
+        assert error <= (0.06 if name in matrices else 0), name
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape):
+    matrix = torch.randn(shape, dtype=torch.float64)
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    core = left.T @ orthogonalised(matrix) @ right.T
+    assert (core - core.diag().diag()).abs().max() < 1e-9
+    assert 0.65 < core.diag().min() <= core.diag().max() < 1.25
+
+
+def test_optimizers_that_cannot_work_are_refused(bank, capsys):
+    smoke = ["experiment=smoke", f"data.cache={bank}", "wandb.mode=disabled"]
+    assert "choose optimizer=adamw or muon" in refusal(
+        capsys, train.main, [*smoke, "optimizer._target_=torch.optim.SGD"]
+    )
+    assert "no trainable matrix" in refusal(capsys, train.main, [*smoke, "optimizer=muon", "train.parameters=bias"])
+
+
+def test_published_learning_rate():
+    settings = load_config(["experiment=wan_1_3b"]).optimizer
+    assert [learning_rate(settings, update) for update in (1, 126, 150)] == pytest.approx([2.5e-6, 5e-7, 5e-7])
+    assert learning_rate(settings, 63) == pytest.approx(1.5e-6, rel=0.01)
+    assert learning_rate(settings.model_copy(update={"warmup": 4, "schedule": "constant"}), 1) == pytest.approx(6.25e-7)
