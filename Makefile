@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LAUNCH := $(BIN)/accelerate launch --quiet --config_file conf/accelerate/one_process.yaml
 
-.PHONY: install demo test test-slow lint warm-start
+.PHONY: install demo test test-slow lint gpu-check warm-start
 
 install: .venv/.installed
 
@@ -11,7 +12,7 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/accelerate launch --quiet --num_processes 1 train.py
+	$(LAUNCH) train.py
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -25,8 +26,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+gpu-check: install
+	$(BIN)/python -m scripts.gpu_check $(ARGS)
+
 # The demo's initial student. The run's settings name local folders, so they are not shipped.
 warm-start: install
-	$(BIN)/accelerate launch --quiet --num_processes 1 train.py experiment=demo_warm_start
+	$(LAUNCH) train.py experiment=demo_warm_start
 	$(BIN)/python -m scripts.export source=runs/demo_warm_start weights=ema dtype=float16 out=runs/warm_start overwrite=true
-	cp runs/warm_start/config.json runs/warm_start/*.safetensors models/bundled/demo_warm_start/
+	cp runs/warm_start/config.json runs/warm_start/*.safetensors models/bundled/demo_student/

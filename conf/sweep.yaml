@@ -11,7 +11,7 @@ slurm:                    # null leaves a setting to the cluster
   time: null
   nodes: 1
   gpus: null              # on each node
-  cpus: null              # on each node
-  memory: null
+  cpus: null              # on each node; null is 8 for each GPU
+  memory: null            # on each node, such as 500G; null is 64G for each GPU
   warning_seconds: 600    # before the time limit, save and requeue
   options: []             # more sbatch options, such as ['--qos=low']

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from tqdm.auto import tqdm
 
 from models.errors import ModelError
@@ -44,7 +44,9 @@ def _download(model: str, subfolder: str, files: Sequence[str]) -> Path:
                 raise ModelError(f"The repository {repository} has no {inner}. Check the name on its page.")
             return path
         # One request for both layouts: a pipeline with `subfolder` in it, and a lone model.
-        root = _snapshot(repository, ["config.json", *(f"{subfolder}/{file}" for file in files if subfolder)])
+        root = _snapshot(
+            repository, ["config.json", "model_index.json", *(f"{subfolder}/{file}" for file in files if subfolder)]
+        )
         return root if subfolder and (root / subfolder).is_dir() else _snapshot(repository, list(files), ["*/*"])
     except GatedRepoError as error:
         raise ModelError(
@@ -96,6 +98,13 @@ def digest_json(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def shards_in(index: Path) -> list[Path]:
+    try:
+        return [index.parent / name for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"{index} is damaged. Download or export it again.") from error
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / "config.json").read_text(encoding="utf-8")))
@@ -123,6 +132,19 @@ class Pretrained:
                 f"{model} is not a folder with .safetensors weights. Pickled weights are not read; "
                 "give the folder that `save_pretrained` writes."
             )
+        if self.folder is not None:
+            self._require_whole(self.folder)
+
+    def _require_whole(self, folder: Path) -> None:
+        """Headers only, so a broken download is found at once even for a model that loads much later."""
+        for file in sorted(
+            {*self.files, *(shard for i in folder.glob("*.safetensors.index.json") for shard in shards_in(i))}
+        ):
+            try:
+                with safe_open(file, "pt"):
+                    pass
+            except (OSError, SafetensorError) as error:
+                raise ModelError(f"{file} is missing, truncated or damaged ({error}). Download it again.") from error
 
     @property
     def files(self) -> list[Path]:
@@ -145,12 +167,23 @@ class Pretrained:
         except (OSError, ValueError) as error:
             raise ModelError(f"{self.name} has no config that transformers can read: {error}") from error
 
-    def load(self, auto_class: Any, config: Any, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
-        """A frozen transformers model. A weight that the files lack is an error, never left random."""
+    def load(
+        self,
+        auto_class: Any,
+        config: Any,
+        dtype: torch.dtype = torch.float32,
+        device: torch.device | None = None,
+        **options: Any,
+    ) -> Any:
+        """A frozen transformers model. A weight that the files lack is an error, never left random.
+
+        With a `device`, the weights go there straight from their files, and the host never holds them all.
+        """
         if self.folder is None:
             with seeded(0):
                 model = auto_class.from_config(config, dtype=dtype, **options)
-            return model.eval().requires_grad_(False)
+            return model.to(device or model.device).eval().requires_grad_(False)
+        options |= {"device_map": device} if device else {}
         try:
             with _quiet_transformers():
                 model, report = auto_class.from_pretrained(

@@ -2,6 +2,7 @@
 
 from trainer.config.cli import command, options
 from trainer.config.commands import Plan
+from trainer.tracking.console import to_console
 
 
 @command("plan")
@@ -10,7 +11,8 @@ def main(overrides: list[str]) -> None:
 
     from trainer.performance.plan import plan
 
-    plan(settings, rest)
+    with to_console():
+        plan(settings, rest)
 
 
 if __name__ == "__main__":

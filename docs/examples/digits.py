@@ -16,15 +16,16 @@ from torch import Tensor, nn
 from trainer.data.shapes import DIRECTIONS
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-CLIPS = 2560  # the classifier learns from the other digits, so it has seen none of these
+CLIPS = 2048  # the classifier learns from the other digits, so it has seen none of these
 SHRINK = 1.3
+JITTER = 1.5  # pixels by which the middle of a path may miss the middle of the frame
 
 
 def moving(row: np.ndarray, random: np.random.RandomState) -> tuple[Frames, str]:
     direction = random.choice(list(DIRECTIONS))
     travel = random.uniform(8, 11) * np.array(DIRECTIONS[direction])
-    margin = 8 + np.abs(travel) / 2
-    centres = random.uniform(margin, SIDE - margin) + np.linspace(-0.5, 0.5, FRAMES)[:, None] * travel
+    middle = SIDE / 2 + random.uniform(-JITTER, JITTER, 2)
+    centres = middle + np.linspace(-0.5, 0.5, FRAMES)[:, None] * travel
     digit = Image.fromarray(row[:-1].reshape(28, 28))
     maps = [(SHRINK, 0, 14 - SHRINK * x, 0, SHRINK, 14 - SHRINK * y) for x, y in centres]
     frames = np.stack(

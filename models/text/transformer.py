@@ -43,7 +43,7 @@ class TokenEncoder:
         }
 
     def encode(self, texts: Iterable[str], device: torch.device) -> Iterator[Tensor]:
-        tokenizer, network = self._tokenizer(), self._network().to(device)
+        tokenizer, network = self._tokenizer(), self._network(device)
         # One text at a time, so that an embedding never depends on its neighbours' padding.
         for text in texts:
             with torch.no_grad():
@@ -60,12 +60,12 @@ class TokenEncoder:
             return ByT5Tokenizer()  # bytes need no files
         return AutoTokenizer.from_pretrained(self.vocabulary, trust_remote_code=False)
 
-    def _network(self) -> Any:
+    def _network(self, device: torch.device) -> Any:
         from transformers import AutoModel, AutoModelForTextEncoding
 
         config = self.source.config()
         auto_class = AutoModelForTextEncoding if config.model_type in ("t5", "mt5", "umt5") else AutoModel
-        network = self.source.load(auto_class, config, getattr(torch, self.dtype))
+        network = self.source.load(auto_class, config, getattr(torch, self.dtype), device)
         return network.text_model if config.model_type.startswith("siglip") else network
 
 

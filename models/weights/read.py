@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,13 +15,15 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from models.errors import ModelError
-from models.hub import digest_files, digest_json, locate, read_config
+from models.hub import digest_files, digest_json, locate, read_config, shards_in
 from models.weights.wan import wan_layout
 
 EXPORT_VERSION = 1
 SETTINGS_FILE = "reelmatch.json"
 SETTINGS_KEY = "reelmatch"  # the same settings inside a .pt file
 BUNDLED = "bundled:"
+SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}\.")
+SHARD_ADVICE = "{} is one shard of several. Give the folder that holds all of them with their .index.json file."
 
 # From a file's tensors, the config beside them and a name for messages, to the tensors under
 # the generator's own names and the constructor arguments that they imply.
@@ -85,20 +88,31 @@ def _open(checkpoint: str) -> tuple[Path, list[Path], dict[str, Any]]:
     if checkpoint.startswith(BUNDLED):
         checkpoint = str(Path(__file__).parents[1] / "bundled" / checkpoint.removeprefix(BUNDLED))
     path = locate(checkpoint, "transformer")
+    _require_one_expert(path)
     files = _weight_files(path) if path.is_dir() else [path]
+    if any(SHARD.search(file.name) for file in files) and not (path.is_dir() and any(path.glob("*.index.json"))):
+        raise ModelError(SHARD_ADVICE.format(files[0]))
     return path, files, {name: value for file in files for name, value in _read_file(file).items()}
+
+
+def _require_one_expert(path: Path) -> None:
+    """Wan2.2 A14B has one transformer for high noise and one for low. Either alone would load, and be half a model."""
+    pipeline = path.parent if path.name == "transformer" else path
+    index = pipeline / "model_index.json"
+    listed = index.is_file() and re.search(r'"transformer_2":\s*\[\s*"', index.read_text(encoding="utf-8"))
+    if listed or (pipeline / "transformer_2").is_dir() or (pipeline / "low_noise_model").is_dir():
+        raise ModelError(f"{pipeline} is a Wan2.2 model with two experts, which cannot be trained here. Use Wan2.1.")
 
 
 def _weight_files(folder: Path) -> list[Path]:
     for stem in ("diffusion_pytorch_model", "model"):
         if (index := folder / f"{stem}.safetensors.index.json").is_file():
-            try:
-                return [folder / name for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
-            except (ValueError, KeyError) as error:
-                raise ModelError(f"{index} is damaged. Download or export it again.") from error
+            return shards_in(index)
         if (single := folder / f"{stem}.safetensors").is_file():
             return [single]
     found = sorted(file for file in folder.iterdir() if file.suffix in (".safetensors", ".pt", ".pth"))
+    if shards := [file for file in found if SHARD.search(file.name)]:
+        raise ModelError(SHARD_ADVICE.format(shards[0]))
     if len(found) != 1:
         names = ", ".join(file.name for file in found) or "no weight files"
         raise ModelError(f"{folder} holds {names}. Name one file, or a transformer's folder.")

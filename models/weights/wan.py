@@ -9,11 +9,14 @@ from models.errors import ModelError
 from models.weights.names import to_diffusers
 
 WAN_HEAD_WIDTH = 128
+PUBLISHED_DEPTHS = {1536: 30, 3072: 30, 5120: 40}  # by width
 
 
 def wan_layout(
     tensors: Mapping[str, Tensor], config: Mapping[str, Any], origin: str
 ) -> tuple[Mapping[str, Tensor], dict[str, Any]]:
+    if any(name.endswith(("scaled_fp8", "scale_weight", "weight_scale")) for name in tensors):
+        raise ModelError(f"{origin} holds scaled fp8 weights, made for inference. Use the bf16 or fp16 file.")
     tensors = to_diffusers(tensors)
     return tensors, _architecture(tensors, config, origin)
 
@@ -26,8 +29,10 @@ def _architecture(tensors: Mapping[str, Tensor], config: Mapping[str, Any], orig
         if not heads and width % WAN_HEAD_WIDTH:
             raise ModelError(f"{origin} is {width} wide, which is no multiple of 128. Give a folder with config.json.")
         heads = heads or width // WAN_HEAD_WIDTH
+        present = 1 + max(int(name.split(".")[1]) for name in tensors if name.startswith("blocks."))
         return {
-            "num_layers": 1 + max(int(name.split(".")[1]) for name in tensors if name.startswith("blocks.")),
+            # Where the depth is known, a file that ends early is then reported as lacking its last blocks.
+            "num_layers": config.get("num_layers") or PUBLISHED_DEPTHS.get(width, present),
             "num_attention_heads": heads,
             "attention_head_dim": width // heads,
             "ffn_dim": tensors["blocks.0.ffn.net.2.weight"].shape[1],

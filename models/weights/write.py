@@ -1,11 +1,13 @@
 """Writing generator weights for other tools."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -15,11 +17,28 @@ from models.weights.read import EXPORT_VERSION, SETTINGS_FILE, SETTINGS_KEY, Wei
 SHARD_BYTES = 5 << 30
 WAN_CLASS = "WanTransformer3DModel"
 STEM = "diffusion_pytorch_model"
+# What `write_diffusers` writes. The weights count as there once their index, or their one file, is.
+DIFFUSERS_FILES = (
+    SETTINGS_FILE,
+    "config.json",
+    f"{STEM}-*-of-*.safetensors",
+    f"{STEM}.safetensors.index.json",
+    f"{STEM}.safetensors",
+)
 
 
 def _settings_text(weights: Weights) -> str:
     own = {"format_version": EXPORT_VERSION, "architecture": weights.architecture}
     return json.dumps(weights.settings | own, indent=2) + "\n"
+
+
+@contextmanager
+def _as_os_error(folder: Path) -> Iterator[None]:
+    """Both writers report a full disk in errors of their own."""
+    try:
+        yield
+    except (SafetensorError, RuntimeError) as error:
+        raise OSError(f"The weights could not be written in {folder} ({error}). Is the disk full?") from error
 
 
 def _owned(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:
@@ -42,7 +61,8 @@ def write_diffusers(
     total = 0
 
     def flush() -> None:
-        save_file(pending, folder / f"{len(shards)}.part", metadata={"format": "pt"})
+        with _as_os_error(folder.parent):
+            save_file(pending, folder / f"{len(shards)}.part", metadata={"format": "pt"})
         shards.append(list(pending))
         pending.clear()
 
@@ -77,7 +97,9 @@ def write_self_forcing(generator: Weights, ema: Weights, file: Path, dtype: torc
 
     first = renamed(generator.tensors)
     second = first if ema is generator else renamed(ema.tensors)
-    torch.save({"generator": first, "generator_ema": second, SETTINGS_KEY: _settings_text(generator)}, file)
+    # As a stream, because torch refuses some file names, such as a hidden one without a suffix.
+    with _as_os_error(file.parent), file.open("wb") as stream:
+        torch.save({"generator": first, "generator_ema": second, SETTINGS_KEY: _settings_text(generator)}, stream)
 
 
 def _write_json(file: Path, value: Any) -> None:

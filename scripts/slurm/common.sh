@@ -27,7 +27,14 @@ launch() {
   launcher=$!
 }
 
+# requeue FOLDER MARK: go again, unless MARK, which stands for the work saved so far, stays the same three times.
 requeue() {
+  local record=$1/.requeues-${SLURM_JOB_ID}
+  mkdir -p "$1" && echo "$2" >>"$record"
+  if (($(grep -cxF -- "$2" "$record") >= 3)); then
+    echo "error: Three attempts in a row ended with nothing new saved. Raise --time, or warn later with --signal." >&2
+    exit 1
+  fi
   echo "Requeueing job $SLURM_JOB_ID."
   # A bare job id would requeue the whole array when it is also the array's id.
   scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"

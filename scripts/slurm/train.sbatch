@@ -18,19 +18,23 @@ source "$folder/slurm/common.sh"
 
 status=$("$python" -m scripts.status "${overrides[@]}") || exit 1
 run=${status#* }
-((warned)) && requeue
-# The launcher would die of SIGUSR1 and orphan its ranks, so they are told through the stop file.
-trap 'warned=1; mkdir -p "$run" && touch "$run/STOP"' USR1
+saved() { grep -o '"update": [0-9]*' "$run/status.json" 2>/dev/null || echo none; }
+((warned)) && requeue "$run" "$(saved)"
+# The launcher would die of SIGUSR1 and orphan its ranks, so they are told through the stop file. A run that is
+# only starting removes that file, so it is made again until the launcher ends.
+ask_to_stop() { while kill -0 "$launcher" 2>/dev/null; do mkdir -p "$run" && touch "$run/STOP"; sleep 2; done; }
 # Slurm sends SIGTERM to the ranks as well; staying alive gives them the grace time to save.
 terminated=0
 trap 'terminated=1' TERM
 
 launch train
 while true; do
+  ((warned)) && ask_to_stop
   wait "$launcher"
   code=$?
   kill -0 "$launcher" 2>/dev/null || break  # otherwise a signal interrupted the wait
 done
+rm -f "$run/STOP"
 
 status=$("$python" -m scripts.status "${overrides[@]}")
 echo "The run is ${status%% *}: $run"
@@ -39,7 +43,7 @@ case ${status%% *} in
   stopped)
     ((code == 0 || terminated)) || exit 1  # this attempt was refused; the state is an earlier one's
     # A stop file made by the user means stop; the warning and the run's own time limit mean carry on.
-    if ((warned)) || grep -q '"the time limit"' "$run/status.json"; then requeue; fi
+    if ((warned)) || grep -q '"the time limit"' "$run/status.json"; then requeue "$run" "$(saved)"; fi
     exit 3
     ;;
   *) exit 1 ;;

@@ -35,6 +35,10 @@ def test_four_ranks_with_hybrid_sharding_muon_and_a_quarter_of_the_columns(tmp_p
     assert (wanted["landmark_columns"], found["landmark_columns"]) == (225, 57)
 
 
+def test_a_rank_holds_half_of_the_ema(two):
+    assert 0.5 <= two["micro 1"]["ema_share"] < 0.52
+
+
 def test_in_bf16_every_parameter_gets_a_gradient_and_the_cache_works(two):
     found = two["bf16"]["gradient"]
     assert all(gradient.dtype == torch.float32 and gradient.any() for gradient in found.values())

@@ -56,6 +56,8 @@ def outcome(bank, overrides, ranks=None):
         "logged": logged,
         "norms": norms,
         "collectives": dict(collectives.counts),
+        "ema_share": sum(map(torch.numel, step.ema.average.values()))
+        / sum(map(torch.numel, student.parameters.values())),
         "sharded": all(isinstance(p, DTensor) for p in student.all_parameters.values()),
         "landmark_columns": fresh.losses[0].references.targets["motion"].landmarks.features.shape[1],
     }

@@ -1,14 +1,18 @@
 """Recovery through the real launcher, on two FSDP ranks."""
 
 import json
+import os
 import shutil
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import train
 from tests.helpers import (
+    ENVIRONMENT,
     ROOT,
     assert_same_run,
     exported,
@@ -121,3 +125,15 @@ def test_jobs_that_share_a_cache_survive_a_kill_and_each_other(finished_run, ban
     assert_same_run(train_smoke("run", "shared"), finished_run)
     assert len(read_lines("shared/clips.jsonl")) == 24
     assert json.loads(Path("shared/bank.json").read_text()) == {"format_version": 1}
+
+
+@pytest.mark.slow
+def test_a_hundred_kills_at_random_moments_change_nothing():
+    settings = ("checkpoint.every=1", "eval.every=3", "adapt={when:always,updates:20,clips:4}", "optimizer=muon")
+    command = [sys.executable, "-m", "tests.e2e.killer", *smoke("run", "bank", *settings, "train.updates=100000")]
+    subprocess.run(command, env=os.environ | ENVIRONMENT, check=True)
+    reached = len(Path("run/metrics.jsonl").read_bytes().splitlines())
+    assert reached > 20
+    last = f"train.updates={reached + 3}"
+    assert_same_run(train_smoke("run", "bank", *settings, last), train_smoke("whole", "new_bank", *settings, last))
+    assert not list(Path().rglob(".partial*"))

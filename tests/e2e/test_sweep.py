@@ -1,13 +1,17 @@
 import csv
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
 from scripts import compare, sweep
-from tests.helpers import ENVIRONMENT, refusal
+from tests.helpers import ENVIRONMENT, ROOT, refusal
+from trainer.config.cli import only_options
+from trainer.config.commands import Sweep
 from trainer.storage.run_folder import RunFolder
+from trainer.sweep.slurm import sbatch_options
 from trainer.sweep.trials import plan_trials
 
 AWKWARD = '=it\'s "$HOME" `id`; a b'
@@ -73,3 +77,28 @@ def test_a_local_sweep_runs_what_is_unfinished_and_compare_ranks_it(bank, capsys
         ("1", float(rows[2]["mmd"])),
     ]
     assert Path("my sweep/compare.png").stat().st_size > 1000
+
+
+def test_a_trial_on_two_ranks(bank, monkeypatch):
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    own = ["sweep.launcher=local", "sweep.processes=2", "sweep.dir=sweep"]
+    sweep.main(["experiment=smoke", f"data.cache={bank}", "wandb.mode=disabled", "train.updates=1", *own])
+    (trial,) = Path("sweep").iterdir()
+    assert RunFolder(trial).state() == "finished"
+    assert len(list(trial.glob("checkpoints/*/weights-*"))) == 2
+
+
+def test_gpus_come_with_cpus_and_memory_unless_the_user_chose():
+    def asked(*overrides):
+        return sbatch_options(only_options("sweep", Sweep, overrides).slurm)
+
+    assert {"--cpus-per-task=64", "--mem=512G"} <= set(asked("slurm.gpus=8"))
+    assert {"--cpus-per-task=4", "--mem=0"} <= set(asked("slurm.gpus=8", "slurm.cpus=4", "slurm.memory='0'"))
+    assert "--mem=512G" not in asked("slurm.gpus=8", "slurm.options=['--mem-per-gpu=1G']")
+
+
+def test_a_job_that_saves_nothing_new_is_not_requeued_for_ever():
+    script = f'scontrol() {{ :; }}; SLURM_JOB_ID=1; source "{ROOT}/scripts/slurm/common.sh"; requeue run "$1"'
+    codes = [subprocess.run(["bash", "-c", script, "_", mark], capture_output=True).returncode for mark in "556666"]
+    assert codes == [0, 0, 0, 0, 1, 1]

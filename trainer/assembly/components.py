@@ -19,6 +19,8 @@ from trainer.config.stored import OWN_CODE
 from trainer.errors import UserError
 from trainer.update.optimizers import Optimizer
 
+LIMITS = {"*.num_*layers": (1, 1000), "*.num_*heads": (1, 1000), "*_dim": (1, 65_536), "*.size": (1, 8192)}
+
 
 def find_class(key: str, target: str) -> Any:
     module, _, name = target.rpartition(".")
@@ -47,6 +49,8 @@ def resolve(key: str, target: str, arguments: Mapping[str, Any]) -> tuple[Any, d
     )
     parameters = {p.name: p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     typed = dict(arguments)
+    if is_bundled(target):
+        _require_sane(key, arguments)
     for argument, value in arguments.items():
         if argument in parameters:
             typed[argument] = _typed(f"{key}.{argument}", parameters[argument].annotation, cls, value)
@@ -56,6 +60,17 @@ def resolve(key: str, target: str, arguments: Mapping[str, Any]) -> tuple[Any, d
     if missing := [p.name for p in parameters.values() if p.default is p.empty and p.name not in typed]:
         raise UserError(f"Missing {key}.{missing[0]}, which {cls.__name__} needs.")
     return cls, typed
+
+
+def _require_sane(key: str, value: Any) -> None:
+    """Limits for the numbers that reach our classes, and the libraries' behind them, without a schema."""
+    if isinstance(value, Mapping | list):
+        for name, item in value.items() if isinstance(value, Mapping) else (("", item) for item in value):
+            _require_sane(f"{key}.{name}".rstrip("."), item)
+    elif isinstance(value, int | float):
+        least, most = next((limits for pattern, limits in LIMITS.items() if matches(key, [pattern])), (-1e6, 1e6))
+        if not least <= value <= most:
+            raise UserError(f"Invalid settings. {key}={value}: it must be between {least:g} and {most:g}.")
 
 
 def _typed(key: str, annotation: Any, cls: Any, value: Any) -> Any:
@@ -68,6 +83,8 @@ def _typed(key: str, annotation: Any, cls: Any, value: Any) -> Any:
         adapter = TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
     except (NameError, PydanticUserError):  # imported only for type checkers, or not a type that can be checked
         return value
+    if isinstance(value, bool) and hint in (int, float):
+        raise UserError(f"Invalid settings. {key}={value}: a number is needed.")
     try:
         return adapter.validate_python(value)
     except ValidationError as error:
@@ -116,6 +133,8 @@ def check_components(config: Config, builds: Sequence[str] = ("*",)) -> None:
         resolve(key, component.target, component.arguments)
         if key == "loss":
             instantiate(key, component)
+    if is_bundled(config.generator.target):
+        _require_sane("generator.architecture", config.generator.architecture)
     latent_size(config)
 
 
@@ -128,9 +147,13 @@ def code_digest(key: str, target: str) -> str:
     return digest_files(Path(file) for file in dict.fromkeys([own, *theirs]) if file)
 
 
-def code_digests(config: Config) -> dict[str, str]:
+def code_digests(config: Config, builds: Sequence[str] = ("*",)) -> dict[str, str]:
     targets = {"generator": config.generator.target} | {key: c.target for key, c in components(config).items()}
-    return {f"{key}.code": code_digest(key, target) for key, target in targets.items() if not is_bundled(target)}
+    return {
+        f"{key}.code": code_digest(key, target)
+        for key, target in targets.items()
+        if matches(key, [*builds]) and not is_bundled(target)
+    }
 
 
 def latent_size(config: Config) -> tuple[int, int, int]:

@@ -1,23 +1,37 @@
 """The reference bank, and this rank's view of it."""
 
 import logging
+from collections.abc import Callable, Collection
 
 from trainer.assembly.frozen import FrozenNetworks, build_text_encoders, home
 from trainer.config.schema import Config
 from trainer.reference.corpus import References
 from trainer.reference.extract import ClipEncoder
-from trainer.reference.prepare import Preparation, Prepared, Wanted
+from trainer.reference.prepare import Outlook, Preparation, Prepared, Wanted
 from trainer.runtime.precision import master_dtype
 from trainer.runtime.ranks import Ranks
 
 log = logging.getLogger(__name__)
 
 
-def prepare_bank(config: Config, ranks: Ranks, frozen: FrozenNetworks) -> Prepared:
+def wanted_summaries(frozen: FrozenNetworks) -> dict[str, Wanted]:
     wanted = {entry: Wanted(frozen.landmarks[entry]) for entry in frozen.weights}
-    wanted |= {entry: Wanted(1, judge=True) for entry in frozen.judges}
+    return wanted | {entry: Wanted(1, judge=True) for entry in frozen.judges}
+
+
+def preparation(config: Config, ranks: Ranks, frozen: FrozenNetworks, trained_on: Collection[str] = ()) -> Preparation:
     encode = ClipEncoder(config, frozen.extractor, frozen.codec, ranks.device)
-    prepared = Preparation(config, ranks, encode, build_text_encoders(config)).run(wanted)
+    return Preparation(config, ranks, encode, build_text_encoders(config), trained_on)
+
+
+def prepare_bank(
+    config: Config,
+    ranks: Ranks,
+    frozen: FrozenNetworks,
+    trained_on: Collection[str] = (),
+    approve: Callable[[Outlook], None] = lambda _: None,
+) -> Prepared:
+    prepared = preparation(config, ranks, frozen, trained_on).run(wanted_summaries(frozen), approve)
     rows = max(config.batch.reference_rows, 1)
     for entry in frozen.weights:
         summary = prepared.summaries[entry]

@@ -15,8 +15,9 @@ import yaml
 
 from models.errors import ModelError
 from trainer.config.compose import Composition, Model, resolved, validated
+from trainer.config.identity import matches
 from trainer.config.load import load_config
-from trainer.config.overrides import CONFIG_NAME, CONFIG_PATH, SEARCH_PATH, key_of, written
+from trainer.config.overrides import CONFIG_NAME, CONFIG_PATH, FILES, SEARCH_PATH, key_of, written
 from trainer.errors import ReportedError, UserError
 
 USAGE_ERROR = 2
@@ -91,6 +92,10 @@ def overrides_of(arguments: argparse.Namespace, may_sweep: bool = False) -> list
         raise UserError("Each trial needs a launch of its own. Give the same overrides to `python -m scripts.sweep`.")
     if bare := [override for override in overrides if "=" not in override and not override.startswith("~")]:
         raise UserError(f"'{bare[0]}' is not of the form key=value. Quote a value that has spaces.")
+    if empty := [
+        o for o in overrides if o.partition("=")[2] in ("", "''", '""') and "=" in o and matches(key_of(o), FILES)
+    ]:
+        raise UserError(f"{empty[0]} has no value, as when a shell variable is unset. Give one, or leave the key out.")
     if arguments.config_dir:
         overrides.append(f"{SEARCH_PATH}={written([f'file://{_folder(arguments.config_dir)}'])}")
     if path := arguments.config_path:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trainer.config.schema import Count, Names, Natural, Positive, Settings
+from trainer.config.schema import Count, Names, Natural, Positive, Seed, Settings
 
 Kind = Literal["initial", "last", "ema", "best"]
 
@@ -19,8 +19,8 @@ class FromSource(Settings):
 class Generate(FromSource):
     prompts: str
     extended_prompts: str | None
-    seed: Natural
-    samples: Count
+    seed: Seed
+    samples: Annotated[Count, Field(le=1000)]
     frames: Count | None
     start: str | None
     start_frames: Count | None
@@ -38,6 +38,21 @@ class Evaluate(FromSource):
     videos: str | None
 
 
+class Report(Settings):
+    source: str
+
+
+class Check(Settings):
+    out: str | None
+
+
+class GpuCheck(Settings):
+    out: str
+    size: Literal["full", "small"]
+    parts: Names | None
+    minutes: Positive
+
+
 class Plan(Settings):
     out: str | None
     gpus: Count
@@ -52,6 +67,7 @@ class Benchmark(Settings):
     repeats: Count
     baseline: bool
     fast: Names
+    gpu_memory_gb: Positive | None
 
 
 class Slurm(Settings):

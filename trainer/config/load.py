@@ -11,7 +11,7 @@ from trainer.config.compose import Composition, explained, resolved, validated
 from trainer.config.identity import deciding, differences, matches
 from trainer.config.legacy import completed
 from trainer.config.overrides import CONFIG_NAME, CONFIG_PATH, key_of, last_text, uninterpolated, value_of
-from trainer.config.paths import absolute, cache_name, make_absolute, run_name
+from trainer.config.paths import absolute, bank_folder, make_absolute, moved_homes, relocated, run_folder
 from trainer.config.schema import Config
 from trainer.config.stored import stored_config
 from trainer.errors import UserError
@@ -41,7 +41,7 @@ def _resumed(run: str, overrides: list[str]) -> Config:
         raise UserError(f"resume={run} is not the folder of a run: it has no config.yaml.")
     if clash := next((o for o in overrides if key_of(o) in ("run.dir", "hydra.run.dir", "experiment")), None):
         raise UserError(f"resume= goes on in the run's own folder and on its own settings. Leave out {clash}.")
-    stored = folder.config()
+    stored = relocated(folder.config(), folder.path)
     stored["run"] = stored.get("run", {}) | {"dir": str(folder.path), "allow_changes": False}
     return stored_config(stored, [o for o in overrides if not key_of(o).startswith("hydra.") or "searchpath" in o])
 
@@ -50,7 +50,7 @@ def _as_released(config: Config, overrides: Sequence[str]) -> Config | None:
     """What the command meant to the first release, if that is nearer to the run in its folder than today's meaning."""
     folder = RunFolder(Path(config.run.dir))
     with suppress(UserError):  # a damaged config, or a command that the release did not have
-        stored = deciding(completed(folder.config())) if folder.exists else None
+        stored = deciding(completed(relocated(folder.config(), folder.path))) if folder.exists else None
         if stored and (changes := differences(stored, deciding(config.plain()))):
             if last_text(overrides, CONFIG_PATH) or last_text(overrides, CONFIG_NAME):
                 return None
@@ -72,9 +72,7 @@ def _composed(composition: Composition, overrides: Sequence[str]) -> Config:
 
     with explained(), _as_current(tree):
         label = tree.hydra.runtime.choices.get("experiment") if composition.name in ("train", "released") else None
-        set_folder(
-            tree.hydra.run.dir if is_named else f"runs/{run_name(label or Path(composition.name).stem, overrides)}"
-        )
+        set_folder(tree.hydra.run.dir if is_named else run_folder(label or Path(composition.name).stem, overrides))
         if own := OmegaConf.select(tree, "run.dir"):
             if is_named and absolute(str(own)) != tree.hydra.run.dir:
                 raise UserError("run.dir and hydra.run.dir name different folders. Give only one of them.")
@@ -114,5 +112,12 @@ def config_of(tree: DictConfig) -> Config:
     run, data, video = (values.get(key) for key in ("run", "data", "video"))
     if isinstance(run, dict) and isinstance(data, dict) and isinstance(video, dict) and "path" in data:
         run["dir"] = hydra.runtime.output_dir
-        data["cache"] = data.get("cache") or absolute(f"cache/{cache_name(data, video)}")
+        data["cache"] = data.get("cache") or bank_folder(data, video, _earlier_homes(run["dir"]))
     return validated(Config, values)
+
+
+def _earlier_homes(folder: str) -> list[str]:
+    """Where the project was when the run in this folder last trained."""
+    with suppress(UserError, OSError, KeyError, TypeError):
+        return [str(moved_homes(RunFolder(Path(folder)).config()["run"]["dir"], folder)[0])]
+    return []

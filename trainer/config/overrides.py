@@ -16,10 +16,19 @@ from trainer.errors import UserError
 
 PATHS = ("data.path", "data.validation", "data.cache", "data.root", "run.dir")
 MODELS = ("generator.checkpoint", "*.model", "wan")
+FILES = (
+    *(*PATHS, *MODELS, "resume", "hydra.run.dir", "sweep.dir"),
+    *("source", "out", "prompts", "extended_prompts", "start", "videos"),
+)
 TEXTS = (
-    *(*PATHS, *MODELS, "data.*_column", "data.default_caption", "wandb.name", "wandb.group", "wandb.project"),
-    *("source", "out", "prompts", "extended_prompts", "start", "videos", "sweep.dir", "slurm.time", "name"),
-    *("resume", "hydra.run.dir"),
+    *FILES,
+    "data.*_column",
+    "data.default_caption",
+    "wandb.name",
+    "wandb.group",
+    "wandb.project",
+    "slurm.time",
+    "name",
 )
 # Hydra's flags for the primary config travel among the overrides, so that sweeps and batch scripts pass them on.
 CONFIG_NAME, CONFIG_PATH, SEARCH_PATH = "--config-name", "--config-path", "hydra.searchpath"

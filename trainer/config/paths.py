@@ -1,5 +1,6 @@
 """Where a run and its bank live, and paths that work from any folder."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,11 +10,19 @@ from hydra.utils import to_absolute_path
 
 from trainer.config.identity import NEUTRAL, flattened, matches
 from trainer.config.legacy import LEGACY_VALUES
-from trainer.config.overrides import MODELS, PATHS, key_of
+from trainer.config.overrides import CONFIG_PATH, MODELS, PATHS, key_of
 from trainer.storage.files import short_hash, slug
 
 
-def run_name(experiment: str, overrides: Sequence[str]) -> str:
+def run_folder(experiment: str, overrides: Sequence[str]) -> str:
+    """However a path was spelled. A folder that the first release named by the spelling is still found."""
+    typed, normal = (
+        absolute(f"runs/{_run_name(experiment, o)}") for o in (overrides, list(map(_respelled, overrides)))
+    )
+    return typed if os.path.exists(typed) and not os.path.exists(normal) else normal
+
+
+def _run_name(experiment: str, overrides: Sequence[str]) -> str:
     last = {key_of(override): override for override in overrides}
     deciding = sorted(o for key, o in last.items() if key != "experiment" and not matches(key, NEUTRAL))
     if not deciding:
@@ -21,12 +30,55 @@ def run_name(experiment: str, overrides: Sequence[str]) -> str:
     return f"{slug(experiment)}-{slug(' '.join(deciding))}-{short_hash(repr(deciding), 6)}"
 
 
-def cache_name(data: Mapping[str, Any], video: Mapping[str, Any]) -> str:
-    """A key at its legacy value goes unsaid, so that a released command still finds its bank."""
+def _respelled(override: str) -> str:
+    key, _, value = override.partition("=")
+    value = value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
+    is_path = matches(key_of(key), (*PATHS, *MODELS, CONFIG_PATH)) and value and os.path.exists(absolute(value))
+    return f"{key}={_portable(absolute(value))}" if is_path else override
+
+
+def _portable(path: str) -> str:
+    """From the current folder if it lies within that, so that a project can move."""
+    here = absolute(".")
+    return os.path.relpath(path, here) if Path(path).is_relative_to(here) else path
+
+
+def bank_folder(data: Mapping[str, Any], video: Mapping[str, Any], earlier_homes: Sequence[str]) -> str:
+    """Named by what selects the clips. The first release hashed whole paths, under the project's home of the time."""
     said = {key: value for key, value in data.items() if (key, value) not in LEGACY_VALUES["data"].items()}
-    selection = [value for key, value in sorted(said.items()) if not matches(f"data.{key}", NEUTRAL)]
+    selection = {key: value for key, value in sorted(said.items()) if not matches(f"data.{key}", NEUTRAL)}
     label = slug(Path(str(data["path"])).name, 40) if data["path"] else "shapes"
-    return f"{label}-{short_hash(repr([selection, sorted(video.items())]))}"
+
+    def named(home: str) -> str:
+        paths = {k: os.path.join(home, _portable(str(v))) for k, v in selection.items() if v and f"data.{k}" in PATHS}
+        return absolute(
+            f"cache/{label}-{short_hash(repr([list((selection | paths).values()), sorted(video.items())]))}"
+        )
+
+    folders = [named(home) for home in ("", absolute("."), *earlier_homes)]
+    return next(filter(os.path.exists, folders), folders[0])
+
+
+def moved_homes(was: str, now: str) -> tuple[Path, Path]:
+    """From where a run's folder was and is, where the project around it was and is."""
+    old, new = Path(was), Path(absolute(now))
+    while old.name and old.name == new.name:
+        old, new = old.parent, new.parent
+    return old, new
+
+
+def relocated(stored: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The config that lies in `folder`, with the paths that have moved along with the run."""
+    tree, flat = copy.deepcopy(dict(stored)), flattened(stored)
+    was = flat.get("run.dir")
+    if not isinstance(was, str) or Path(was).name != Path(absolute(str(folder))).name:
+        return tree
+    old, new = moved_homes(was, str(folder))
+    for key, value in flat.items():
+        is_inside = isinstance(value, str) and matches(key, PATHS + MODELS) and Path(value).is_relative_to(old)
+        if is_inside and (moved := new / Path(value).relative_to(old)).exists():
+            assign(tree, key, str(moved))
+    return tree
 
 
 def absolute(path: str) -> str:

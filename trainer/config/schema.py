@@ -4,11 +4,27 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-Count = Annotated[int, Field(gt=0, strict=True)]
-Natural = Annotated[int, Field(ge=0, strict=True)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed")
+    return value
+
+
+# docs/training.md lists these limits.
+LARGEST = 10**7
+MOST_VIDEOS = 16_384  # in anything that compares all pairs
+
+Number = Annotated[float, BeforeValidator(_no_flag)]
+Count = Annotated[int, Field(gt=0, le=LARGEST, strict=True)]
+Natural = Annotated[int, Field(ge=0, le=LARGEST, strict=True)]
+Seed = Annotated[int, Field(ge=0, strict=True)]
+Videos = Annotated[int, Field(gt=0, le=MOST_VIDEOS, strict=True)]
+Positive = Annotated[Number, Field(gt=0, le=1e9)]
+NonNegative = Annotated[Number, Field(ge=0, le=1e9)]
+Width = Annotated[Number, Field(ge=1e-6, le=1e6)]
+Fraction = Annotated[Number, Field(ge=0, lt=1)]
+Location = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Precision = Literal["fp32", "bf16", "fp64"]
 
@@ -32,38 +48,38 @@ class Component(Settings):
 
 class RunSettings(Settings):
     dir: str
-    threads: Count | None
+    threads: Annotated[Count, Field(le=1024)] | None
     time_limit_minutes: Positive | None
     allow_changes: bool | Names
 
 
 class Video(Settings):
-    frames: Annotated[int, Field(ge=2)]
+    frames: Annotated[int, Field(ge=2, le=10_000)]
     height: Annotated[int, Field(ge=8, le=8192)]
     width: Annotated[int, Field(ge=8, le=8192)]
-    fps: Positive
+    fps: Annotated[Positive, Field(le=1000)]
 
 
 class Data(Settings):
-    path: str | None
-    validation: str | None
+    path: Location | None
+    validation: Location | None
     cache: str
-    shapes: Count | None
-    root: str | None
+    shapes: Annotated[Count, Field(le=1_000_000)] | None
+    root: Location | None
     video_column: str | None
     caption_column: str | None
     default_caption: str | None
     clips_per_video: Count
     held_out: Annotated[float, Field(gt=0, lt=1)]
     feature_dtype: Literal["float32", "bfloat16"]
-    workers: Count | None
+    workers: Annotated[Count, Field(le=1024)] | None
     memory_limit_gb: Positive
     verify: bool
 
 
 class GeneratorSettings(Settings):
     target: str = Field(alias="_target_")
-    checkpoint: str
+    checkpoint: Location
     key: str | None
     architecture: dict[str, Any]
 
@@ -80,7 +96,7 @@ class Sampler(Settings):
 
 
 class Lora(Settings):
-    rank: Count | None
+    rank: Annotated[Count, Field(le=8192)] | None
     alpha: Positive | None
     targets: Annotated[Names, Field(min_length=1)]
 
@@ -95,7 +111,7 @@ class CodecSettings(Component):
 
 class EncoderSettings(Component):
     weight: NonNegative | list[NonNegative] = 1.0
-    landmarks: Count | None = None
+    landmarks: Videos | None = None
 
 
 class RewardSettings(Component):
@@ -104,19 +120,19 @@ class RewardSettings(Component):
 
 class Loss(Component):
     enabled: bool
-    monte_carlo_share: Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
+    monte_carlo_share: Annotated[Number, Field(ge=0, le=1)] | Literal["auto"]
     references: Literal["matched", "independent"]
-    landmarks: Count | None
+    landmarks: Videos | None
     kernel: Literal["gaussian", "laplace", "energy"]
-    bandwidth: Positive
-    bandwidth_multiples: Annotated[tuple[Positive, ...], Field(min_length=1)]
+    bandwidth: Width
+    bandwidth_multiples: Annotated[tuple[Width, ...], Field(min_length=1)]
     prompt_aware: bool
-    prompt_bandwidth: Positive
+    prompt_bandwidth: Width
 
 
 class ContinuationSettings(Settings):
     space: str | None
-    clips: Count
+    clips: Videos
     levels: Literal["schedule", "uniform"]
 
 
@@ -143,15 +159,15 @@ class Adapt(Settings):
     when: Literal["never", "auto", "always"]
     reach: NonNegative
     updates: Count
-    clips: Count
+    clips: Videos
     eval_every: Natural
     optimizer: Rates
 
 
 class Batch(Settings):
-    population: Annotated[int, Field(ge=2, strict=True)]
+    population: Annotated[Videos, Field(ge=2)]
     gradient: Count
-    reference: Natural | None
+    reference: Annotated[Natural, Field(le=MOST_VIDEOS)] | None
     exit_groups: Count | None
     micro: Count
     micro_replay: Count | None
@@ -182,9 +198,9 @@ class EmaSettings(Settings):
 
 class Eval(Settings):
     every: Natural
-    videos: Annotated[int, Field(ge=4)]
+    videos: Annotated[Videos, Field(ge=4)]
     previews: Natural
-    seed: Natural
+    seed: Seed
     weights: Literal["raw", "ema"]
     metric: str
     patience: Count | None
@@ -215,7 +231,7 @@ class Fsdp(Settings):
 
 class Diagnostics(Settings):
     every: Natural
-    videos: Annotated[int, Field(ge=2)]
+    videos: Annotated[Videos, Field(ge=2)]
 
 
 class Wandb(Settings):
@@ -229,7 +245,7 @@ class Wandb(Settings):
 
 
 class Config(Settings):
-    seed: Natural
+    seed: Seed
     run: RunSettings
     video: Video
     data: Data

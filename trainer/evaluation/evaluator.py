@@ -1,5 +1,6 @@
 """Making the videos to score, on any number of ranks."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from trainer.networks.videos import VideoMaker
 from trainer.reference.catalogue import evaluation_order
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.seeding import derive
+
+log = logging.getLogger(__name__)
 
 SELECTION, FRESH = "selection", "fresh"  # noise that picks the best state, and noise that reports on it
 
@@ -84,7 +87,10 @@ class Evaluator:
         count = len(self.previewed)
         for index, video in zip(ids, pixels, strict=True):
             if samples is not None and index % 2 == 0 and index // 2 < count:
-                write_mp4(samples.folder / f"{index // 2:02d}.mp4", [to_frames(video)], samples.fps, quality=8)
+                try:
+                    write_mp4(samples.folder / f"{index // 2:02d}.mp4", [to_frames(video)], samples.fps, quality=8)
+                except OSError as error:
+                    log.warning("A sample could not be saved in %s (%s). The run goes on.", samples.folder, error)
 
     def gathered(
         self, parts: Iterable[Features], captions: list[str], prompts: Tensor | None, origins: Tensor

@@ -1,17 +1,19 @@
 """What `source=` names: a run, an export, or any file of Wan weights."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from models.errors import ModelError
 from models.lora import Merged
 from models.weights.read import Weights, read_settings
 from trainer.assembly.student import initial_weights, open_generator_weights
-from trainer.checkpoint.store import Checkpoint, CheckpointStore, SavedTensors
+from trainer.checkpoint.store import Checkpoint, CheckpointStore, DamagedError, SavedTensors
 from trainer.config.commands import FromSource, Kind
 from trainer.config.load import load_config
 from trainer.config.overrides import key_of, last_text
+from trainer.config.paths import relocated
 from trainer.config.schema import Config
 from trainer.config.stored import stored_config
 from trainer.errors import UserError
@@ -44,7 +46,7 @@ def checkpoint_weights(checkpoint: Checkpoint, kind: str, config: Config) -> Wei
     weights = Weights(
         tensors, state["architecture"], str(checkpoint.folder), (checkpoint.folder / "manifest.json",), kind
     )
-    return described(weights, config, weights=kind, update=update)
+    return described(weights, config, weights=kind, update=update, references=state["identity"]["data.path"])
 
 
 def unchanged_initial_weights(checkpoint: Checkpoint, config: Config) -> Weights:
@@ -54,6 +56,12 @@ def unchanged_initial_weights(checkpoint: Checkpoint, config: Config) -> Weights
             f"{weights.origin} is not the file this run started from. Name that with generator.checkpoint=."
         )
     return weights
+
+
+def _run_around(name: str) -> RunFolder:
+    """The run itself, or the one in whose export folder it lies."""
+    path = Path(name).expanduser().absolute()
+    return RunFolder(path.parents[1] if path.parent.name == "export" else path)
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,8 @@ class Source:
         key = last_text(overrides, "generator.key") or options.key
         run = RunFolder(Path(name).expanduser())
         stored = run.config() if run.exists else read_settings(name).get("config")
+        if stored:
+            stored = relocated(stored, _run_around(name).path)
         if stored and (run.exists or "experiment" not in map(key_of, overrides)):
             return cls(name, stored_config(stored, overrides, builds), kind, key, ranks)
         default = [] if "experiment" in map(key_of, overrides) else ["experiment=wan_1_3b"]
@@ -79,6 +89,17 @@ class Source:
     @property
     def run(self) -> RunFolder:
         return RunFolder(Path(self.name).expanduser())
+
+    def trained_on(self) -> set[str]:
+        return _run_around(self.name).trained_on()
+
+    def references_digest(self, weights: Weights | None) -> str | None:
+        """Of the clips and the split that the weights were trained on, where that is known."""
+        run = _run_around(self.name)
+        if committed := CheckpointStore(run / "checkpoints", self.ranks).committed():
+            with suppress(DamagedError):
+                return Checkpoint.open(committed[-1][2]).state["identity"]["data.path"]
+        return weights.settings.get("references") if weights else None
 
     def checkpoint(self) -> Checkpoint:
         checkpoint = CheckpointStore(self.run / "checkpoints", self.ranks).latest()
@@ -94,7 +115,10 @@ class Source:
             return described(initial_weights(self.config), self.config, weights=kind, update=0)
         current = self.run.status()["state"] == "finished" or not (self.run / "checkpoints").is_dir()
         if current and (export / kind).is_dir():
-            return described(open_generator_weights(self.config, str(export / kind)), self.config)
+            try:
+                return described(open_generator_weights(self.config, str(export / kind)), self.config)
+            except ModelError as error:
+                raise UserError(f"{error} `python -m scripts.report source=RUN` rebuilds a run's exports.") from error
         return checkpoint_weights(self.checkpoint(), kind, self.config)
 
     def _file_weights(self) -> Weights:

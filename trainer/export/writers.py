@@ -5,10 +5,11 @@ from pathlib import Path
 
 import torch
 
+from models.errors import ModelError
 from models.generators.causal_wan import CausalWan
 from models.lora import ADAPTER_FILE, adapter_tensors, is_adapter
-from models.weights.read import SETTINGS_FILE, weight_sets
-from models.weights.write import WAN_CLASS, write_diffusers, write_self_forcing
+from models.weights.read import read_settings, weight_sets
+from models.weights.write import DIFFUSERS_FILES, WAN_CLASS, write_diffusers, write_self_forcing
 from trainer.assembly.components import find_class
 from trainer.assembly.student import fitted_generator
 from trainer.checkpoint.store import Checkpoint
@@ -16,24 +17,16 @@ from trainer.config.commands import Export
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.export.sources import FILE_KEYS, Source, checkpoint_weights, trained_section
-from trainer.runtime.precision import master_dtype
-from trainer.storage.files import atomic
+from trainer.storage.files import atomic, remove_abandoned, replacing_files
 from trainer.storage.tensor_files import write_tensors
 
 KINDS = ("last", "ema", "best")
-CHECKPOINT_SECTIONS = 5  # weights, two moments, EMA and best state
-
-
-def disk_needed(config: Config, trainable: int, parameters: int) -> int:
-    """Bytes for the kept checkpoints, the best one, one being written, and the exports."""
-    checkpoints = (config.checkpoint.keep + 2) * CHECKPOINT_SECTIONS * trainable
-    return master_dtype(config.precision.generator).itemsize * (checkpoints + len(KINDS) * parameters)
 
 
 def export_run(checkpoint: Checkpoint, config: Config, folder: Path) -> None:
     """Streams from the checkpoint's files, so no rank gathers the model."""
     for kind in KINDS:
-        with atomic(folder / kind) as partial:
+        with replacing_files(folder / kind, DIFFUSERS_FILES) as partial:
             write_diffusers(checkpoint_weights(checkpoint, kind, config), partial, class_name=_class_name(config))
 
 
@@ -43,7 +36,10 @@ def export_source(source: Source, options: Export) -> None:
     _require_free(out, form, options.overwrite)
     if form == "self_forcing" and _class_name(source.config) != WAN_CLASS:
         raise UserError(f"Self Forcing cannot load a {_class_name(source.config)}. Use format=diffusers.")
-    with atomic(out) as partial:
+    for folder in (out, out.resolve().parent):
+        remove_abandoned(folder)
+    own = DIFFUSERS_FILES if form == "diffusers" else [ADAPTER_FILE]
+    with atomic(out) if form == "self_forcing" else replacing_files(out, own) as partial:
         if form == "adapter":
             _write_adapter(source, partial, dtype)
             return
@@ -78,16 +74,29 @@ def _write_adapter(source: Source, folder: Path, dtype: torch.dtype | None) -> N
         raise UserError(
             "This run trained other parameters beside its adapter. Use format=diffusers, which merges them."
         )
-    folder.mkdir()
     tensors = adapter_tensors(trained, source.config.lora.scale)
     write_tensors(folder / ADAPTER_FILE, {name: tensor.to(dtype or tensor.dtype) for name, tensor in tensors.items()})
 
 
 def _require_free(out: Path, form: str, overwrite: bool) -> None:
-    if not out.exists() or (form != "self_forcing" and out.is_dir() and not any(out.iterdir())):
+    """Only an earlier export is ever replaced, and only on request. Other files in its folder stay."""
+    if not out.exists():
         return
-    is_export = (out / SETTINGS_FILE).exists() or (out / ADAPTER_FILE).exists()
-    if not (out.is_file() if form == "self_forcing" else is_export):
+    if form == "self_forcing":
+        ours = out.is_file() and _is_our_file(out)
+    else:
+        names = DIFFUSERS_FILES if form == "diffusers" else [ADAPTER_FILE]
+        if out.is_dir() and not any(file for name in names for file in out.glob(name)):
+            return
+        ours = (out / names[0]).is_file()
+    if not ours:
         raise UserError(f"{out} exists and is not an earlier export of this kind. Choose another out=.")
     if not overwrite:
         raise UserError(f"{out} exists. Choose another out=, or add overwrite=true.")
+
+
+def _is_our_file(file: Path) -> bool:
+    try:
+        return bool(read_settings(str(file)))
+    except ModelError:
+        return False

@@ -4,14 +4,19 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
+from filelock import Timeout
+from torch import Tensor
 
 from models.hub import digest_files, digest_json
+from models.protocols import Codec, TextEncoder
 from models.weights.read import Weights
-from trainer.assembly.components import check_components, instantiate, latent_size
+from trainer.assembly.components import check_components, code_digests, instantiate, latent_size
 from trainer.assembly.frozen import build_codec
 from trainer.assembly.videos import load_maker
 from trainer.config.commands import Generate
@@ -22,14 +27,25 @@ from trainer.data.text_files import read_prompts
 from trainer.data.video import Frames, UnusableError, read_opening, to_frames, to_pixels
 from trainer.errors import UserError
 from trainer.export.sources import Source
-from trainer.reference.texts import embedded
+from trainer.networks.videos import VideoMaker
+from trainer.reference.texts import Texts, embedded
 from trainer.runtime.seeding import derive
-from trainer.storage.files import read_json, read_json_lines, short_hash, slug, write_json, write_json_lines
+from trainer.storage.files import (
+    read_json,
+    read_json_lines,
+    remove_partials,
+    short_hash,
+    slug,
+    write_json,
+    write_json_lines,
+)
+from trainer.storage.locks import folder_lock, stale_lock_advice
 from trainer.tracking.console import bar, progress
 
 log = logging.getLogger(__name__)
 
 BUILDS = ("generator", "codec", "text_encoder")  # the sections whose classes generation needs
+RECORD, METADATA = "generation.json", "metadata.jsonl"
 NAME_BYTES = 235  # file systems allow 255, and the sample number and the suffix follow
 
 
@@ -76,41 +92,49 @@ def generate(options: Generate, source: Source) -> None:
     config, ranks, out, orders = source.config, source.ranks, Path(options.out), read_orders(options)
     check_components(config, BUILDS)
     weights, opening = source.weights(), _read_start(options, config)
-    todo = ranks.on_main(lambda: _open_folder(options, config, weights, orders))
-    with ranks.together():
-        if own := ranks.share(todo):
-            _make_videos(options, config, weights, opening, own, ranks.device)
+    codec, encoder = build_codec(config, ranks.device), instantiate("text_encoder", config.text_encoder)
+    with ExitStack() as stack:
+        ranks.on_main(lambda: stack.enter_context(_claimed(out)))
+        todo = ranks.on_main(lambda: _open_folder(out, _settings(options, config, weights, codec, encoder), orders))
+        own = ranks.share(todo)
+        with (
+            ranks.together(),
+            embedded([order.conditioning for order in own], {"text_encoder": encoder}, ranks.device) as texts,
+        ):
+            if own:
+                maker = load_maker(config, weights, codec, texts.take([0])[0].tokens.shape[1], ranks.device)
+                _make_videos(options, config, maker, codec, opening, own, texts)
     log.info("%d videos made and %d already there, in %s.", len(todo), len(orders) - len(todo), out)
 
 
+@torch.no_grad()
 def _make_videos(
     options: Generate,
     config: Config,
-    weights: Weights,
+    maker: VideoMaker,
+    codec: Codec,
     opening: Frames | None,
     orders: Sequence[Order],
-    device: torch.device,
+    texts: Texts,
 ) -> None:
-    encoders = {"text_encoder": instantiate("text_encoder", config.text_encoder)}
-    with embedded([order.conditioning for order in orders], encoders, device) as texts, torch.no_grad():
-        codec = build_codec(config, device)
-        maker = load_maker(config, weights, codec, texts.take([0])[0].tokens.shape[1], device)
-        given = None if opening is None else codec.encode(to_pixels([opening], device, maker.dtype))[0]
-        for index, order in enumerate(progress(orders, "Videos", len(orders))):
-            condition, seed = (
-                replace(texts.take([index])[0], given=given),
-                derive(options.seed, order.prompt, order.sample),
-            )
-            frames = options.frames or config.video.frames
-            parts = (to_frames(pixels[0]) for pixels in maker.stream(codec, [condition], [seed], frames))
-            write_mp4(Path(options.out, order.name), _counted(parts, frames), config.video.fps, options.crf)
+    given = None if opening is None else codec.encode(to_pixels([opening], maker.device, maker.dtype))[0]
+    frames = options.frames or config.video.frames
+    for index, order in enumerate(progress(orders, "Videos", len(orders))):
+        condition, seed = replace(texts.take([index])[0], given=given), derive(options.seed, order.prompt, order.sample)
+        parts = _checked(maker.stream(codec, [condition], [seed], frames), frames, order)
+        write_mp4(Path(options.out, order.name), parts, config.video.fps, options.crf)
 
 
-def _counted(parts: Iterator[Frames], total: int) -> Iterator[Frames]:
+def _checked(parts: Iterator[Tensor], total: int, order: Order) -> Iterator[Frames]:
     with bar(desc="Frames", total=total) as shown:
-        for part in parts:
-            shown.update(len(part))
-            yield part
+        for pixels in parts:
+            if not pixels.isfinite().all():
+                raise UserError(
+                    f"The video of '{order.prompt}' is not finite, and was not saved. The weights may hold NaN or "
+                    "infinite values: try other ones, or precision.generator=fp32 precision.codec=fp32."
+                )
+            shown.update(pixels.shape[2])
+            yield to_frames(pixels[0])
 
 
 def _read_start(options: Generate, config: Config) -> Frames | None:
@@ -129,23 +153,59 @@ def _read_start(options: Generate, config: Config) -> Frames | None:
     return opening
 
 
-def _open_folder(options: Generate, config: Config, weights: Weights, orders: Sequence[Order]) -> list[Order]:
-    """The videos still to make. Finished ones count only if they were made with the same settings."""
-    out, plain = Path(options.out), config.plain()
-    settings = flattened({key: plain[key] for key in ("sampler", "video")}) | {
+@contextmanager
+def _claimed(out: Path) -> Iterator[None]:
+    if (out / METADATA).exists() and not (out / RECORD).exists():
+        raise UserError(f"{out} has a {METADATA} that this command did not write. Use another out=.")
+    lock = folder_lock(out)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(
+            f"Another job is generating into {out}. Wait, or use another out=. {stale_lock_advice(out)}"
+        ) from None
+    try:
+        remove_partials(out)
+        yield
+    finally:
+        lock.release()
+
+
+def _settings(
+    options: Generate, config: Config, weights: Weights, codec: Codec, encoder: TextEncoder
+) -> dict[str, Any]:
+    """All that decides a video, besides its own text."""
+    plain = config.plain()
+    return flattened({key: plain[key] for key in ("sampler", "video")}) | {
         "seed": options.seed,
         "frames": options.frames or config.video.frames,
         "weights": digest_json([weights.digest(), weights.settings.get("update")]),
         "start": options.start and [digest_files([Path(options.start)]), options.start_frames],
         "extended_prompts": options.extended_prompts is not None,
+        "codec": digest_json(codec.fingerprint()),
+        "text_encoder": digest_json(encoder.fingerprint()),
+        "precision.generator": config.precision.generator,
+        "precision.codec": config.precision.codec,
+        "crf": options.crf,
+        **code_digests(config, BUILDS),
     }
+
+
+def _open_folder(out: Path, settings: dict[str, Any], orders: Sequence[Order]) -> list[Order]:
+    """The videos still to make. Finished ones count only if they were made from the same settings and text."""
     todo = [order for order in orders if not (out / order.name).exists()]
-    record = out / "generation.json"
-    if any(out.glob("*.mp4")) and record.exists() and (changes := differences(read_json(record), settings)):
-        raise UserError(f"{out} holds videos from other settings ({'; '.join(changes.values())}). Use another out=.")
-    write_json(record, settings)
-    rows = [{"file_name": order.name, "text": order.prompt} for order in orders]
-    names = {order.name for order in orders}
-    earlier = [row for row in read_json_lines(out / "metadata.jsonl") if row.get("file_name") not in names]
-    write_json_lines(out / "metadata.jsonl", rows + earlier)
+    earlier = {row.get("file_name"): row for row in read_json_lines(out / METADATA)}
+    stored = read_json(out / RECORD) if (out / RECORD).exists() and any(out.glob("*.mp4")) else {}
+    # The first release recorded fewer settings, and no extended prompts. What it left out cannot be compared.
+    changes = list(differences(stored, {key: value for key, value in settings.items() if key in stored}).values())
+    for order in set(orders) - set(todo):
+        if order.name not in earlier:
+            raise UserError(f"{out / order.name} exists, but this command did not make it. Use another out=.")
+        if earlier[order.name].get("conditioning", order.conditioning) != order.conditioning:
+            changes.append(f"{order.name} came from another extended prompt")
+    if changes:
+        raise UserError(f"{out} holds videos from other settings ({'; '.join(changes[:5])}). Use another out=.")
+    write_json(out / RECORD, settings)
+    rows = {o.name: {"file_name": o.name, "text": o.prompt, "conditioning": o.conditioning} for o in orders}
+    write_json_lines(out / METADATA, [*rows.values(), *(row for name, row in earlier.items() if name not in rows)])
     return todo

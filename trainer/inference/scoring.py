@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from models.weights.read import Weights
 from trainer.assembly.frozen import build_text_encoders
 from trainer.assembly.job import Job, build_job
 from trainer.assembly.videos import load_maker
@@ -39,19 +40,32 @@ def evaluate(source: Source, options: Evaluate) -> None:
     config, ranks, videos = source.config, source.ranks, options.videos
     if videos is None:
         weights = source.weights()
-        job = build_job(config, ranks, weights)
+        job = _job(source, weights)
         maker = load_maker(config, weights, job.frozen.codec, job.text_width, ranks.device)
         with closing(UpdateBar(0, 1, ["evaluate"])) as bar:
             job.pacer.listener = bar.show
             scores, count = job.evaluator(maker, FRESH), config.eval.videos
     else:
         clips = ranks.on_main(lambda: _find_videos(source, Path(videos)))
-        job = build_job(config, ranks, None)
+        job = _job(source, None)
         scores, count = _score_videos(job, clips), len(clips)
     floor = job.evaluator.scorer.floor(count)
     result = scores.flat() | {f"floor/{name}": value for name, value in floor.flat().items()} | {"videos": count}
     ranks.on_main(lambda: write_json(Path(options.out), result))
     log.info("\n%s", text_table(score_rows({f"{count} videos": scores.flat(), "real clips": floor.flat()})))
+
+
+def _job(source: Source, weights: Weights | None) -> Job:
+    trained_on, was = source.ranks.on_main(lambda: (source.trained_on(), source.references_digest(weights)))
+    job = build_job(source.config, source.ranks, weights, trained_on)
+    if was and was != f"contents {job.digests['data.path']}":
+        leak = (
+            "Those that it trained on are not held out"
+            if trained_on
+            else "It may have trained on some that are now held out"
+        )
+        log.warning("The clips are not those of the run, so these scores do not compare with its own. %s.", leak)
+    return job
 
 
 def _find_videos(source: Source, videos: Path) -> list[Clip]:

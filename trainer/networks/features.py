@@ -142,8 +142,9 @@ class FeaturePath:
             if keep_pixels and "pixels" in inputs:
                 if kept is None:
                     shape = (len(latents), *inputs["pixels"].shape[1:])
-                    kept = torch.empty(shape, dtype=inputs["pixels"].dtype, pin_memory=latents.is_cuda)
-                kept[start : start + self.rows].copy_(inputs["pixels"], non_blocking=True)
+                    # Not pinned: pinned blocks round up to a power of two, which would add 9 GB at full size.
+                    kept = torch.empty(shape, dtype=inputs["pixels"].dtype)
+                kept[start : start + self.rows].copy_(inputs["pixels"])
             del inputs
         return {entry: torch.cat([part[entry] for part in parts]) for entry in parts[0]}, kept
 

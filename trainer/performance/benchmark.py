@@ -1,6 +1,7 @@
 """Timing whole updates and the loss beside the released procedure, and measuring peak memory."""
 
 import gc
+import logging
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,10 +27,14 @@ from trainer.performance.synthetic import random_step, untrained_config
 from trainer.runtime.launch import launched
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import to_json, write_json
+from trainer.tracking.console import to_console
 from trainer.update.step import Step
+
+log = logging.getLogger(__name__)
 
 Result = dict[str, Any]
 NETWORKS = ("rollout", "decode", "encode", "encode_backward", "decode_backward", "replay")
+CONTEXT_BYTES = 0.6e9  # of a card, that CUDA takes outside torch's allocator
 SAME_GRADIENT = {"fp64": 1e-6, "fp32": 1e-3, "bf16": 0.1}  # relative
 
 
@@ -37,7 +42,10 @@ def benchmark(options: Benchmark, overrides: Sequence[str]) -> None:
     if "experiment" not in map(key_of, overrides):
         overrides = ["experiment=bench_generator", *overrides]
     suites = {"update": _updates, "loss": _loss, "memory": _memory, "data": lambda *_: benchmark_data()}
-    with launched() as ranks:
+    with to_console(), launched() as ranks:
+        if options.gpu_memory_gb and ranks.device.type == "cuda":
+            allowed = options.gpu_memory_gb * 1e9 - CONTEXT_BYTES
+            torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / torch.cuda.mem_get_info()[1]))
         result = {"hardware": hardware(ranks.device), "ranks": ranks.size, "torch": str(torch.__version__)}
         result |= suites[options.suite](options, overrides, ranks)
         if ranks.is_main:
@@ -50,7 +58,9 @@ def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Resu
     config = untrained_config(overrides, ranks.size)
     if options.baseline:
         require_comparable(config)
+    log.info("Building the networks, with random weights.")
     step = random_step(config, ranks)
+    log.info("Warming up with one update.")
     result: Result = {"overrides": list(overrides), "population": config.batch.population}
     contestants: dict[str, Callable[[int], dict[str, float]]] = {"ours": step}
     if options.baseline:  # the check also warms both up
@@ -75,6 +85,7 @@ def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Resu
 def _timed(run: Callable[[int], dict[str, float]], update: int, ranks: Ranks) -> dict[str, float]:
     metrics: dict[str, float] = {}
     elapsed = seconds(lambda: metrics.update(run(update)), ranks.device)
+    log.info("An update took %.1f s.", elapsed)
     if metrics.get("skipped"):
         raise UserError("An update was not finite, so its time means nothing. Lower optimizer.lr.")
 

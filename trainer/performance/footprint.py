@@ -1,9 +1,11 @@
 """From one traced microbatch to the arithmetic, memory and traffic of a whole update."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
 from trainer.assembly.components import latent_size
+from trainer.assembly.needs import Size, host_bytes
 from trainer.config.checks import exit_groups
 from trainer.config.schema import Config
 from trainer.performance.probe import Probe, probe
@@ -75,8 +77,11 @@ def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint
     group = min(trainable, master * GROUP / TENSORS_PER_BLOCK * traced.block_parameters / shards)
     memory["optimizer"] = always + selected * width + trainable + group * (3 if "optimizer" in offload else 1)
 
-    # The best state and the copy made while other weights are swapped in.
-    host = 2 * trainable + selected * traced.pixel_bytes / gpus + sum(movable[name] for name in offload)
+    # Recordings wait in pinned blocks, one for each tensor of each chunk, and those round up to a power of two.
+    block = rows * traced.kept_bytes / traced.kept_tensors
+    on_host = movable | {"kept": movable["kept"] * 2 ** math.ceil(math.log2(block)) / block, "optimizer": 0, "ema": 0}
+    host = sum(host_bytes(config, Size(traced.parameters, traced.trainable), gpus).values())
+    host += sum(on_host[name] for name in offload)
     per_video = (population + selected) * width + (0 if "kept" in offload else movable["kept"])
     traffic = _traffic(config, traced, gpus, rows, (population + selected) * width)
     return Footprint(traced, {k: float(v) for k, v in flops.items() if v}, memory, host, traffic, per_video)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from trainer.assembly.needs import Size, run_bytes
 from trainer.config.commands import Plan
 from trainer.config.schema import Config
-from trainer.export.writers import disk_needed
 from trainer.performance.footprint import Estimator, Footprint
 from trainer.performance.synthetic import untrained_config
 from trainer.storage.files import size_text, write_json
@@ -59,7 +59,7 @@ def _disk(config: Config, footprint: Footprint, clips: int) -> dict[str, float]:
     latents = traced.kept_bytes / 8 * number if config.needs_latents else 0
     landmarks = 4 * sum(traced.landmarks[entry] * width for entry, width in traced.widths.items())
     bank = clips * (number * sum(traced.widths.values()) + text + latents) + landmarks
-    return {"bank": bank, "run": disk_needed(config, traced.trainable, traced.parameters)}
+    return {"bank": bank, "run": run_bytes(config, Size(traced.parameters, traced.trainable))}
 
 
 def _remedies(config: Config, gpus: int) -> Iterator[tuple[str, str]]:
@@ -112,6 +112,7 @@ def _print(result: dict[str, Any], config: Config, options: Plan) -> None:
         print(f"{title}: {', '.join(f'{name} {size_text(1e9 * size)}' for name, size in result[key].items())}.")
     verdict = "fits" if result["fits"] else "does not fit"
     print(
-        f"By this estimate it {verdict} on {options.gpus} x {options.gpu_memory_gb:g} GB, with {1 - USABLE:.0%} spare.",
+        f"By this estimate it {verdict} on {options.gpus} x {options.gpu_memory_gb:g} GB, with {1 - USABLE:.0%} spare. "
+        "No file was opened: `python -m scripts.check` does that, and gives the hours.",
         flush=True,
     )

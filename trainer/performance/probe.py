@@ -44,7 +44,7 @@ class Probe:
     widths: dict[str, int] = field(default_factory=dict)
     landmarks: dict[str, int] = field(default_factory=dict)
     kept_bytes: int = 0
-    pixel_bytes: int = 0
+    kept_tensors: int = 1
     calls: float = 0  # of the generator in a rollout, on average over the exits
     collect_flops: dict[str, float] = field(default_factory=dict)
     replay_flops: dict[str, float] = field(default_factory=dict)
@@ -145,12 +145,12 @@ def _trace_microbatch(
     result.collect_flops = per_video()
     result.collect_flops["rollout"] /= exits
     result.widths = {entry: tensor[0].numel() for entry, tensor in features.items() if entry in frozen.weights}
-    result.kept_bytes = (3 if config.sampler.context_sigma else 2) * joined(chunks)[0].nbytes
+    copies = 3 if config.sampler.context_sigma else 2
+    result.kept_bytes, result.kept_tensors = copies * joined(chunks)[0].nbytes, copies * len(chunks)
 
     pixels, video = None, config.video
     if config.memory.keep_pixels and frozen.extractor.reads("pixels", frozen.weights):
         pixels = torch.empty(rows, 3, video.frames, video.height, video.width, dtype=DTYPES[config.precision.codec])
-        result.pixel_bytes = pixels[0].nbytes
     cotangents = {entry: torch.empty_like(tensor) for entry, tensor in features.items()}
     pipeline.backward(Recording(conditions, chunks, pixels), cotangents, features, Drift(), last=True)
     result.replay_flops = per_video()

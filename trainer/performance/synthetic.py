@@ -18,7 +18,7 @@ from trainer.assembly.student import build_student, initial_weights
 from trainer.config.checks import check_training
 from trainer.config.load import load_config
 from trainer.config.schema import Config
-from trainer.networks.conditions import Condition
+from trainer.networks.conditions import Condition, text_of
 from trainer.networks.student import Student
 from trainer.reference.corpus import LATENTS, References, Space
 from trainer.reference.prepare import DEFAULT_LANDMARKS
@@ -67,9 +67,15 @@ class RandomCorpus:
         return torch.stack([self.rows[entry][clip % CLIPS].flatten()[columns] for clip in clips])
 
 
-def random_corpus(config: Config, channels: int) -> RandomCorpus:
-    shape = (config.text_encoder.arguments["positions"], config.generator.architecture["text_dim"])
-    return RandomCorpus(torch.randn(CLIPS, *shape), {LATENTS: torch.randn(CLIPS, channels, *latent_size(config))})
+def random_corpus(config: Config, channels: int, real: Condition | None = None) -> RandomCorpus:
+    """Real weights get a `real` text, since a random one could make them overflow."""
+    if real is None:
+        texts = torch.randn(
+            CLIPS, config.text_encoder.arguments["positions"], config.generator.architecture["text_dim"]
+        )
+    else:
+        texts = text_of([real] * CLIPS)
+    return RandomCorpus(texts, {LATENTS: torch.randn(CLIPS, channels, *latent_size(config))})
 
 
 def monte_carlo_share(config: Config) -> float:
@@ -81,10 +87,12 @@ def landmark_count(config: Config, frozen: FrozenNetworks, entry: str) -> int:
     return (frozen.landmarks[entry] or DEFAULT_LANDMARKS) if monte_carlo_share(config) < 1 else 1
 
 
-def random_references(config: Config, ranks: Ranks, student: Student, frozen: FrozenNetworks) -> References:
+def random_references(
+    config: Config, ranks: Ranks, student: Student, frozen: FrozenNetworks, real: Condition | None = None
+) -> References:
     """Scattered around the student's own videos, so that the kernel is neither 0 nor 1."""
     torch.manual_seed(0)
-    corpus = random_corpus(config, frozen.codec.channels)
+    corpus = random_corpus(config, frozen.codec.channels, real)
     pipeline, conditions = build_pipeline(config, student, frozen, Phases(ranks.device)), corpus.take([0, 1])
     latents = torch.cat([joined(pipeline.generate([conditions[clip]], [clip], 0).chunks) for clip in (0, 1)])
     wanted = {*frozen.weights, config.continuation.space or LATENTS}

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from torch import Tensor
 
 from models.hub import digest_json
@@ -19,12 +19,14 @@ from trainer.data.manifest import BANK_MARKER
 from trainer.errors import UserError
 from trainer.reference.catalogue import Clip
 from trainer.reference.texts import TextEmbeddings, Texts, text_key
-from trainer.storage.files import read_json, read_json_lines, remove_partials, write_json
+from trainer.storage.files import nearest_existing, read_json, read_json_lines, remove_partials, write_json
+from trainer.storage.locks import folder_lock, stale_lock_advice
 from trainer.storage.tensor_store import TensorStore
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+WRITTEN = ("clips.jsonl", "rejected.jsonl", "contact_sheet.png")
 LABEL = "fingerprint.json"
 
 
@@ -41,7 +43,7 @@ class Bank:
 
     @property
     def writable(self) -> bool:
-        return os.access(next(path for path in (self.folder, *self.folder.parents) if path.exists()), os.W_OK)
+        return os.access(nearest_existing(self.folder), os.W_OK)
 
     def require_writable(self, need: str) -> None:
         if not self.writable:
@@ -53,13 +55,18 @@ class Bank:
         if not self.writable:
             yield
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
+        taken = [name for name in WRITTEN if (self.folder / name).exists()]
+        if taken and not self.marker.exists():
+            raise UserError(
+                f"{self.folder} is not a bank, and preparing there would change its {', '.join(taken)}. "
+                "Choose another data.cache."
+            )
+        lock = folder_lock(self.folder)
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            log.info("Another job is preparing %s; waiting for it.", self.folder)
-            lock.acquire()
+            log.info("Another job is preparing %s; waiting for it. %s", self.folder, stale_lock_advice(self.folder))
+            lock.acquire(timeout=-1)
         try:
             remove_partials(self.folder)
             if not self.marker.exists():
@@ -69,7 +76,13 @@ class Bank:
             lock.release()
 
     def clips(self) -> list[Clip]:
-        return [Clip(**record) for record in read_json_lines(self.folder / "clips.jsonl")]
+        """Every line says how many there are, unless the first release wrote it."""
+        file = self.folder / "clips.jsonl"
+        records, text = read_json_lines(file), file.read_bytes() if file.exists() else b""
+        counts = {record.pop("of", len(records)) for record in records} | {text.count(b"\n"), len(text.splitlines())}
+        if counts != {len(records)} or (file.exists() and not records):
+            raise UserError(f"{file} is incomplete, as after an interrupted copy. Copy it again, or set data.path.")
+        return [Clip(**record) for record in records]
 
     def store(self, kind: str, fingerprint: Fingerprint) -> TensorStore:
         """Other weights or preprocessing give another folder, so stale features cannot be read."""

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,10 @@ class Clip:
 
     def record(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("source", "caption", "split", "start", "video")}
+
+
+def content_digest(file: Path) -> str:
+    return checksum(file)[:24]
 
 
 def by_video(clips: Sequence[Clip]) -> list[list[Clip]]:
@@ -90,7 +94,7 @@ class Scanner:
                 return self._by_stamp[stamp]
             if not os.path.isfile(source.path):
                 return {"reason": "missing", "detail": "not a file"}
-            content = checksum(Path(source.path))[:24]
+            content = content_digest(Path(source.path))
         except OSError as error:
             return {
                 "reason": "missing" if isinstance(error, FileNotFoundError) else "unreadable",
@@ -113,7 +117,7 @@ class Scanner:
                 stream.write("\n" + json.dumps(record))  # the newline first closes a line torn by a kill
 
 
-def split(clips: Sequence[Clip], data: Data) -> tuple[list[Clip], str]:
+def split(clips: Sequence[Clip], data: Data, trained_on: Collection[str] = ()) -> tuple[list[Clip], str]:
     """Mark the held-out clips, and say how they were chosen. Digests are random, so their order is a shuffle."""
     videos = by_video(clips)
     wanted = max(MIN_CLIPS, min(FEW_HELD_OUT, len(clips) // 3), round(data.held_out * len(clips)))
@@ -130,6 +134,14 @@ def split(clips: Sequence[Clip], data: Data) -> tuple[list[Clip], str]:
         # The latest clips of each video in proportion, leaving every video its first.
         lateness = [((index + 0.5) / len(video), clip) for video in videos for index, clip in enumerate(video) if index]
         held = [clip for _, clip in sorted(lateness, key=lambda pair: -pair[0])[:wanted]]
+    if seen := sum(clip.id in trained_on for clip in held):
+        held = [clip for clip in held if clip.id not in trained_on]
+        how += f"; the clips have changed, and {seen} that the run trained on are kept out of the held-out set"
+        if len(held) < MIN_CLIPS:
+            raise UserError(
+                "The clips have changed, and the run has trained on nearly all that would now be held out. "
+                "Restore them, or name unseen ones with data.validation."
+            )
     if len(held) < MIN_CLIPS or len(clips) - len(held) < MIN_CLIPS:
         raise UserError(
             f"{len(clips)} usable clips from {len(videos)} videos are too few to split: training and the held-out "

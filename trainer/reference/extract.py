@@ -17,7 +17,7 @@ from trainer.data.video import Frames, UnusableError, read_cuts, to_pixels
 from trainer.networks.conditions import Condition
 from trainer.networks.features import FeatureExtractor, Features, on_device, reads_text
 from trainer.reference.bank import feature_key
-from trainer.reference.catalogue import Clip, by_video
+from trainer.reference.catalogue import Clip, by_video, content_digest
 from trainer.reference.corpus import LATENTS
 from trainer.reference.texts import TextEmbeddings, Texts
 from trainer.runtime.precision import DTYPES, master_dtype
@@ -77,11 +77,11 @@ class ClipEncoder:
     def pixels(self, clips: Sequence[Frames]) -> Tensor:
         return to_pixels(clips, self.device, master_dtype(self.config.precision.encoders))
 
-    def bytes_per_clip(self, conditions: Sequence[Condition], wanted: Collection[str]) -> dict[str, int]:
-        """From a blank clip, which also shows at once whether the encoders accept this video size."""
+    def of_a_blank_clip(self, conditions: Sequence[Condition], wanted: Collection[str]) -> Features:
+        """As stored. It gives their size, and also shows at once whether the encoders accept this video size."""
         video = self.config.video
         blank = torch.zeros((video.frames, video.height, video.width, 3), dtype=torch.uint8).numpy()
-        return {entry: self._stored(f).nbytes for entry, f in self(self.pixels([blank]), conditions, wanted).items()}
+        return {entry: self._stored(f) for entry, f in self(self.pixels([blank]), conditions, wanted).items()}
 
     def _stored(self, features: Tensor) -> Tensor:
         return features.to(DTYPES["bf16" if self.config.data.feature_dtype == "bfloat16" else "fp32"])
@@ -121,7 +121,14 @@ def decode_clips(clips: Sequence[Clip], config: Config, failures: list[Rejection
 
     def decode(group: list[Clip]) -> list[tuple[Clip, Frames]]:
         try:
-            return list(zip(group, read_cuts(Path(group[0].source), [c.cut for c in group], video), strict=True))
+            frames = list(read_cuts(Path(group[0].source), [clip.cut for clip in group], video))
+            # Features are stored under the contents that the scan saw, so these must still be the same.
+            if content_digest(Path(group[0].source)) != group[0].video:
+                raise UnusableError("changed", "it is no longer the file that was scanned; `touch` it and run again")
+            return list(zip(group, frames, strict=True))
+        except OSError as error:
+            failures.append(Rejection(group[0].source, "unreadable", str(error.strerror)))
+            return []
         except UnusableError as error:
             failures.append(Rejection(group[0].source, error.reason, error.detail))
             return []

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from trainer.errors import UserError
 from trainer.reference.bank import Bank
 from trainer.reference.catalogue import HELD_OUT, Clip, Scanner, count_reasons
 from trainer.reference.extract import workers
-from trainer.storage.files import atomic, write_json_lines
+from trainer.storage.files import atomic, read_json_lines, write_json_lines
 from trainer.tracking.console import progress
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,9 @@ def uses_bank_alone(config: Config, bank: Bank) -> bool:
         raise UserError("data.cache is the folder of the clips. Give the bank a folder of its own.")
     if config.data.path is not None:
         return False
-    clips = bank.clips()
-    rendered = bool(clips) and Path(clips[0].source).parent.parent.name == SHAPES_FOLDER
-    if clips and not (rendered and config.data.shapes):
+    first = read_json_lines(bank.folder / "clips.jsonl")[:1]
+    rendered = Path(first[0].get("source", "")).parent.parent.name == SHAPES_FOLDER if first else False
+    if (bank.folder / "clips.jsonl").exists() and not (rendered and config.data.shapes):
         return True
     if config.data.shapes is None:
         raise UserError("No clips were named. Set data.path to your clips, or data.cache to a prepared bank.")
@@ -77,10 +77,17 @@ def _render_shapes(config: Config, bank: Bank) -> Path:
     return folder
 
 
-def record_rejections(bank: Bank, clips: Sequence[Clip], rejected: Sequence[Rejection]) -> None:
-    """Before anything can fail for want of clips, so that the user learns why."""
+def record_rejections(bank: Bank, clips: Sequence[Clip], rejected: Sequence[Rejection], late: Collection[str]) -> None:
+    """`late` are the sources that passed the scan, and failed in extraction."""
     file = bank.folder / "rejected.jsonl"
-    _rewrite(bank, file, rejected, lambda r: {"source": r.source, "reason": _reason(r), "kind": r.reason})
+    _rewrite(
+        bank,
+        file,
+        rejected,
+        lambda r: (
+            {"source": r.source, "reason": _reason(r), "kind": r.reason} | ({"late": True} if r.source in late else {})
+        ),
+    )
     if not clips:
         raise UserError(
             f"No usable clip. Rejected: {count_reasons(rejected)}. The first is {rejected[0].source} "
@@ -89,7 +96,7 @@ def record_rejections(bank: Bank, clips: Sequence[Clip], rejected: Sequence[Reje
 
 
 def record_clips(bank: Bank, clips: Sequence[Clip]) -> None:
-    _rewrite(bank, bank.folder / "clips.jsonl", clips, Clip.record)
+    _rewrite(bank, bank.folder / "clips.jsonl", clips, lambda clip: clip.record() | {"of": len(clips)})
 
 
 def _reason(rejection: Rejection) -> str:

@@ -1,28 +1,30 @@
 """From the user's clips to a complete bank, computing only what it lacks."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from models.hub import digest_json
 from models.protocols import Fingerprint, TextEncoder
-from trainer.config.schema import Config
+from trainer.config.schema import Config, Video
 from trainer.data.manifest import Rejection
 from trainer.data.mp4 import write_mp4
 from trainer.data.parallel import in_parallel
+from trainer.data.video import UnusableError, read_opening
 from trainer.errors import UserError
+from trainer.networks.conditions import Condition
 from trainer.reference import intake
 from trainer.reference.bank import Bank, BankCorpus
 from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, evaluation_order, split
 from trainer.reference.corpus import LATENTS
 from trainer.reference.extract import ClipEncoder, decode_clips, workers
 from trainer.reference.pictures import write_contact_sheet
-from trainer.reference.summary import Recipe, Rows, Summary, fit_summary
+from trainer.reference.summary import Recipe, Rows, Summary, block_rows, fit_summary, is_whole, summary_bytes
 from trainer.reference.texts import Texts, embed_texts, embeddings_in, text_key
 from trainer.runtime.ranks import Ranks
-from trainer.storage.files import remove, require_space, size_text
+from trainer.storage.files import read_json_lines, remove, require_space, size_text
 from trainer.storage.tensor_store import TensorStore, is_intact
 
 log = logging.getLogger(__name__)
@@ -48,9 +50,26 @@ class Prepared:
     digests: dict[str, str]  # of the clips and the frozen models, by the config key that names them
 
 
+@dataclass(frozen=True)
+class Outlook:
+    """What is known of the bank before anything is extracted."""
+
+    digests: dict[str, str]
+    captions: list[str]
+    text_width: int
+
+
 class Preparation:
-    def __init__(self, config: Config, ranks: Ranks, encode: ClipEncoder, texts: Mapping[str, TextEncoder]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        ranks: Ranks,
+        encode: ClipEncoder,
+        texts: Mapping[str, TextEncoder],
+        trained_on: Collection[str] = (),
+    ) -> None:
         """`texts` holds the text_encoder and, for a prompt-aware kernel, the prompt_encoder."""
+        self.trained_on = trained_on
         self.config, self.ranks, self.encode, self.texts = config, ranks, encode, texts
         self.bank = Bank(Path(config.data.cache))
         self.alone = ranks.on_main(lambda: intake.uses_bank_alone(config, self.bank))
@@ -62,6 +81,7 @@ class Preparation:
         self.features = {name: store for name, store in self.stores.items() if name not in texts}
         self.embeddings = embeddings_in(self.stores, texts)
         self.rejected: list[Rejection] = []  # on rank 0
+        self.late: set[str] = set()  # the sources among them that failed only in extraction
 
     def _fingerprints(self) -> dict[str, Fingerprint]:
         found = self.encode.fingerprints() | {name: encoder.fingerprint() for name, encoder in self.texts.items()}
@@ -85,23 +105,42 @@ class Preparation:
         if optional and not is_stored(found[LATENTS]):
             del found[LATENTS]
 
-    def run(self, wanted: Mapping[str, Wanted]) -> Prepared:
+    def run(self, wanted: Mapping[str, Wanted], approve: Callable[[Outlook], None] = lambda _: None) -> Prepared:
+        """`approve` may refuse, on every rank. The bank's records are as they were until it has accepted."""
         ranks = self.ranks
         # Outside the lock, so that many runs can check a shared bank at the same time.
         damaged = [shard for store in self.stores.values() for shard in self._damaged(store)]
         with ExitStack() as stack:
             ranks.on_main(lambda: stack.enter_context(self.bank.locked()))
             ranks.on_main(lambda: self._set_aside(damaged))
-            clips = ranks.on_main(self._catalogue)
-            self._recipes(clips, wanted)  # too few clips should fail before the hours of extraction
+            clips = ranks.on_main(self.catalogue)
+            recipes = self.recipes(clips, wanted)
             self._embed(clips)
-            clips = self._extract(clips)
+            approve(ranks.on_main(lambda: self._outlook(self._without_known_failures(clips))))
+            clips = self._extract(clips, recipes)
+            approve(outlook := ranks.on_main(lambda: self._outlook(clips)))
             ranks.on_main(lambda: self._record(clips))
             train, held_out = (self._corpus([c for c in clips if c.split == side]) for side in (TRAIN, HELD_OUT))
-            summaries = self._summarise(train, held_out, self._recipes(clips, wanted), wanted)
+            summaries = self._summarise(train, held_out, self.recipes(clips, wanted), wanted)
+        return Prepared(self.bank, train, held_out, summaries, outlook.digests)
+
+    def _outlook(self, clips: list[Clip]) -> Outlook:
         digests = {"data.path": _digest_clips(clips)}
         digests |= {f"{name}.model": digest_json(without_code(f)) for name, f in self.fingerprints.items()}
-        return Prepared(self.bank, train, held_out, summaries, digests)
+        width = self.embeddings.tokens.shape(text_key(clips[0].caption))[1]
+        return Outlook(digests, [clip.caption for clip in clips if clip.split == HELD_OUT], width)
+
+    def _without_known_failures(self, clips: list[Clip]) -> list[Clip]:
+        """A file that failed in extraction last time will most likely be dropped again."""
+        failed = {row["source"] for row in read_json_lines(self.bank.folder / "rejected.jsonl") if row.get("late")}
+        return self._split([c for c in clips if c.source not in failed]) if failed and not self.alone else clips
+
+    def _split(self, clips: list[Clip]) -> list[Clip]:
+        try:
+            return split(clips, self.config.data, self.trained_on)[0]
+        except UserError as error:
+            intake.record_rejections(self.bank, clips, self.rejected, self.late)
+            raise UserError(f"{error} Rejected: {count_reasons(self.rejected) or 'none'}.") from error
 
     def _damaged(self, store: TensorStore) -> list[Path]:
         if not self.config.data.verify:
@@ -128,48 +167,57 @@ class Preparation:
             log.warning("The shard %s is damaged; its contents will be computed again.", shard)
             shard.rename(shard.with_suffix(".damaged"))
 
-    def _catalogue(self) -> list[Clip]:
+    def catalogue(self) -> list[Clip]:
         if self.alone:
             log.info("data.path is not set, so the bank %s is used as it stands.", self.bank.folder)
             return self.bank.clips()
         clips, self.rejected = intake.find_clips(self.config, self.bank)
-        intake.record_rejections(self.bank, clips, self.rejected)
-        try:
-            return split(clips, self.config.data)[0]
-        except UserError as error:
-            raise UserError(f"{error} Rejected: {count_reasons(self.rejected) or 'none'}.") from error
+        return self._split(clips)
 
-    def _extract(self, clips: list[Clip]) -> list[Clip]:
-        todo = self.ranks.on_main(lambda: self._plan_extraction(clips))
+    def _extract(self, clips: list[Clip], recipes: Mapping[str, Recipe]) -> list[Clip]:
+        todo = self.ranks.on_main(lambda: self._plan_extraction(clips, recipes))
         if not todo:
             return clips
         with self.ranks.together():
             own = [clip for group in self.ranks.share(by_video(todo)) for clip in group]
             failures = self.encode.extract(own, self.features, self.embeddings if self.encode.by_caption else None)
-        failures = [failure for found in self.ranks.gather(failures) for failure in found]
+        failed = {failure.source: failure for found in self.ranks.gather(failures) for failure in found}
         for store in self.features.values():
             store.refresh()
-        failed = {failure.source: failure for failure in failures}
-        clips = [clip for clip in clips if clip.source not in failed]
         self.rejected += failed.values()
-        self.ranks.on_main(lambda: intake.record_rejections(self.bank, clips, self.rejected))
-        return split(clips, self.config.data)[0]
+        self.late = set(failed)
+        return self.ranks.on_main(lambda: self._split([clip for clip in clips if clip.source not in failed]))
 
-    def _plan_extraction(self, clips: list[Clip]) -> list[Clip]:
-        lacking = {
-            name: {c.id for c in clips if self.encode.key(name, c) not in store}
-            for name, store in self.features.items()
-        }
-        lacking = {name: ids for name, ids in lacking.items() if ids}
+    def lacking(self, clips: list[Clip]) -> dict[str, set[str]]:
+        """The ids of the clips whose features are not stored, for each entry that has any."""
+        ids = {name: {c.id for c in clips if self.encode.key(name, c) not in s} for name, s in self.features.items()}
+        return {name: own for name, own in ids.items() if own}
+
+    def disk_needed(self, clips: list[Clip], recipes: Mapping[str, Recipe], example: Sequence[Condition]) -> int:
+        """For the lacking features and their summaries. It also refuses a summary that is past the memory limit."""
+        lacking = self.lacking(clips)
+        if not lacking:
+            return 0
+        blank = self.encode.of_a_blank_clip(example, lacking)
+        summaries = [(blank[entry].numel(), recipe) for entry, recipe in recipes.items() if entry in lacking]
+        for width, recipe in summaries:
+            block_rows(width, len(clips), recipe.landmarks, int(self.config.data.memory_limit_gb * 1e9))
+        return sum(blank[name].nbytes * len(ids) for name, ids in lacking.items()) + summary_bytes(
+            summaries, len(clips)
+        )
+
+    def _plan_extraction(self, clips: list[Clip], recipes: Mapping[str, Recipe]) -> list[Clip]:
+        lacking = self.lacking(clips)
         if not lacking:
             return []
         for name in lacking:
             self._open_store(name, can_compute=not self.alone)
-        sizes = self.encode.bytes_per_clip(Texts([clips[0].caption], self.embeddings).take([0]), lacking)
-        needed = sum(sizes[name] * len(ids) for name, ids in lacking.items())
+        needed = self.disk_needed(clips, recipes, Texts([clips[0].caption], self.embeddings).take([0]))
         todo = [clip for clip in clips if any(clip.id in ids for ids in lacking.values())]
         log.info("Extracting %s for %d clips will need %s of disk.", ", ".join(lacking), len(todo), size_text(needed))
-        require_space(self.bank.folder, needed, "The features need", "Free space or move data.cache.")
+        require_space(
+            self.bank.folder, needed, "The features and their summaries need", "Free space or move data.cache."
+        )
         remove(self.bank.folder / "contact_sheet.png")
         return todo
 
@@ -208,7 +256,10 @@ class Preparation:
         if self.alone:
             log.info("%s.", counts)
             return
-        log.info("%s from %d videos, split %s.", counts, len(by_video(clips)), split(clips, config.data)[1])
+        log.info(
+            "%s from %d videos, split %s.", counts, len(by_video(clips)), split(clips, config.data, self.trained_on)[1]
+        )
+        intake.record_rejections(bank, clips, self.rejected, self.late)
         if self.rejected:
             log.warning("Rejected: %s. See %s.", count_reasons(self.rejected), bank.folder / "rejected.jsonl")
         intake.record_clips(bank, clips)
@@ -216,7 +267,7 @@ class Preparation:
             return
         geometry = config.video.model_dump()
         shown = [held_out[clip] for clip in evaluation_order(len(held_out), config.eval.seed)[: config.eval.previews]]
-        previews = [clip for clip in shown if not bank.preview(clip, geometry).exists()]
+        previews = [clip for clip in shown if not _is_playable(bank.preview(clip, geometry), config.video)]
         for clip, frames in decode_clips(previews, config, []):
             write_mp4(bank.preview(clip, geometry), [frames], config.video.fps, quality=8)
         if not (sheet := bank.folder / "contact_sheet.png").exists():
@@ -227,7 +278,7 @@ class Preparation:
     def _corpus(self, clips: list[Clip]) -> BankCorpus:
         return BankCorpus(clips, self.features, self.embeddings, self.encode.by_caption)
 
-    def _recipes(self, clips: list[Clip], wanted: Mapping[str, Wanted]) -> dict[str, Recipe]:
+    def recipes(self, clips: list[Clip], wanted: Mapping[str, Wanted]) -> dict[str, Recipe]:
         loss, available = self.config.loss, sum(clip.split == TRAIN for clip in clips)
         recipes = {}
         for entry, summary in wanted.items():
@@ -251,16 +302,14 @@ class Preparation:
             text = self.fingerprints["prompt_encoder"] if entry in with_prompts else None
             name = digest_json([self.fingerprints[entry], text, clips, recipe.record()])
             folders[entry] = self.bank.folder / "summaries" / name
-            for shard in self._damaged(TensorStore(folders[entry])):
-                self.bank.require_writable(f"its shard {shard} is damaged")
-                log.warning("The shard %s is damaged; its summary will be fitted again.", shard)
-                self.ranks.on_main(lambda: remove(shard.parent))  # noqa: B023
+            self._drop_if_damaged(folders[entry])
 
         # Entries with one fingerprint share a folder, and only one rank may write it.
         lacking = self.ranks.on_main(lambda: list({f: e for e, f in folders.items() if not f.exists()}.values()))
         with self.ranks.together():
             for entry in self.ranks.share(lacking):
                 self.bank.require_writable(f"lacks a summary of {entry} for these loss settings")
+                log.info("Fitting the summary of %s.", entry)
                 both = self._corpus(train.clips + held_out.clips)
                 prompts = both.captions.prompts(range(len(both))) if entry in with_prompts else None
                 rows = Rows(
@@ -272,6 +321,22 @@ class Preparation:
                 limit = int(self.config.data.memory_limit_gb * 1e9)
                 fit_summary(folders[entry], rows, recipes[entry], limit, self.ranks.device)
         return {entry: Summary(folder) for entry, folder in folders.items()}
+
+    def _drop_if_damaged(self, summary: Path) -> None:
+        faults = [f"The shard {shard} is damaged" for shard in self._damaged(TensorStore(summary))]
+        if not faults and self.ranks.on_main(lambda: summary.exists() and not is_whole(summary)):
+            faults = [f"A file is missing from {summary}"]
+        if faults:
+            self.bank.require_writable(f"its summary {summary} is damaged")
+            log.warning("%s; its summary will be fitted again.", faults[0])
+            self.ranks.on_main(lambda: remove(summary))
+
+
+def _is_playable(file: Path, video: Video) -> bool:
+    try:
+        return file.exists() and len(read_opening(file, video)) == video.frames
+    except UnusableError:
+        return False
 
 
 def _digest_clips(clips: list[Clip]) -> str:

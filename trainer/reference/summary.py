@@ -62,12 +62,32 @@ def block_rows(width: int, count: int, landmarks: int, limit: int) -> int:
     return min(count, (limit - fixed) // per_row)
 
 
+def summary_bytes(entries: Sequence[tuple[int, Recipe]], clips: int) -> int:
+    """The disk for summaries of these widths: their landmarks, and the scratch file of the one being fitted."""
+    return DOUBLE * clips**2 + sum(4 * width * recipe.landmarks for width, recipe in entries)
+
+
+def is_whole(folder: Path) -> bool:
+    try:
+        facts, store = read_json(folder / FACTS), TensorStore(folder)
+        wanted = [
+            "centre",
+            "coefficients",
+            *["prompts"] * bool(facts["prompt_scale"]),
+            *map(str, range(facts["landmarks"])),
+        ]
+        return all(key in store for key in wanted)
+    except (OSError, UserError):
+        return False
+
+
 def fit_summary(folder: Path, source: Rows, recipe: Recipe, memory_limit: int, device: torch.device) -> None:
     keys, train = [*source.train, *source.held_out], len(source.train)
     width = math.prod(source.store.shape(keys[0]))
-    rows = block_rows(width, len(keys), recipe.landmarks, memory_limit)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    needed = DOUBLE * len(keys) ** 2 + 4 * width * recipe.landmarks
+    rows, needed = (
+        block_rows(width, len(keys), recipe.landmarks, memory_limit),
+        summary_bytes([(width, recipe)], len(keys)),
+    )
     require_space(folder.parent, needed, "The summary needs", "Free space or move data.cache.")
 
     with atomic(folder) as partial, tempfile.TemporaryFile(dir=folder.parent) as scratch:

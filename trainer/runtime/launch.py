@@ -21,6 +21,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.distributed.tensor import DTensor
 
 from trainer.config.schema import Fsdp
+from trainer.runtime.machine import require_reachable, require_usable_gpus, wants_cpu
 from trainer.runtime.ranks import Ranks, cores_per_rank
 
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
@@ -28,7 +29,7 @@ COLLECTIVE_TIMEOUT = timedelta(hours=1)
 
 def _accelerator() -> Accelerator:
     """Precision is the config's business, so the launcher's setting is not passed on."""
-    cpu = not torch.cuda.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+    cpu = not torch.cuda.is_available() or wants_cpu()
     if cpu:
         os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
     os.environ["ACCELERATE_USE_FSDP"] = "false"  # `shard` supplies the plugin, not the launcher's variables
@@ -42,8 +43,11 @@ def use_threads(threads: int | None) -> None:
 
 
 @contextmanager
-def launched(threads: int | None = None) -> Iterator[Ranks]:
+def launched(threads: int | None = None, checked: bool = True) -> Iterator[Ranks]:
     """Join the processes that the launcher started."""
+    if checked:
+        require_usable_gpus()
+        require_reachable()
     ranks = Ranks(_accelerator().device)
     use_threads(threads)
     yield ranks

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 WATCH_SECONDS = 3
+STOP_FILE, TIME_LIMIT = "the STOP file", "the time limit"
 
 
 class Stopped(Exception):  # noqa: N818 - a request, not an error
@@ -52,9 +53,9 @@ class StopRequests:
     def check(self) -> None:
         reason = self._signal
         if self.ranks.is_main and self.stop_file.exists():
-            reason = "the STOP file"
+            reason = STOP_FILE
         elif self.deadline is not None and time.time() > self.deadline:
-            reason = "the time limit"
+            reason = TIME_LIMIT
         if self.ranks.any(reason is not None):
             raise Stopped(next(filter(None, self.ranks.gather(reason))))
 

@@ -6,37 +6,77 @@ import math
 import os
 import re
 import shutil
+import socket
+import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from trainer.errors import UserError
 
 PARTIAL = ".partial-"
+DAY = 86_400
 
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
-    """Yield a path to write a file or folder at; it replaces `target` once complete and on disk."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(target.parent, target.suffix[:16])
+    """Yield a path to write a file or a new folder at; it becomes `target` once complete and on disk.
+
+    A link at `target` stays a link, and what it points to is written.
+    """
+    target = target.resolve()
+    with _staged(target.parent, target.suffix[:16]) as partial:
+        yield partial
+        _sync_all(partial)
+        partial.replace(target)
+
+
+@contextmanager
+def replacing_files(folder: Path, own: Sequence[str]) -> Iterator[Path]:
+    """Yield a folder to fill. Its files then take the place of those in `folder` that match `own`; all others stay.
+
+    The old ones all go first and the new arrive in the order of `own`, so that a kill never leaves a mixture.
+    """
+    with _staged(folder if folder.is_dir() else folder.resolve().parent) as partial:
+        partial.mkdir()
+        yield partial
+        _sync_all(partial)
+        if not folder.is_dir():
+            partial.rename(folder.resolve())
+            return
+        old, new = ([file for pattern in own for file in sorted(place.glob(pattern))] for place in (folder, partial))
+        for file in reversed(old):
+            file.unlink()
+        for file in new:
+            file.replace(folder / file.name)
+
+
+@contextmanager
+def _staged(folder: Path, suffix: str = "") -> Iterator[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(folder, suffix)
     try:
         yield partial
-        for path in [*partial.rglob("*"), partial]:
-            sync(path)
-        replaced = partial_path(target.parent)
-        if partial.is_dir() and target.is_dir():
-            target.rename(replaced)
-        partial.replace(target)
-        remove(replaced)
     finally:
         remove(partial)
 
 
+def _sync_all(path: Path) -> None:
+    for one in [*path.rglob("*"), path]:
+        sync(one)
+
+
 def partial_path(folder: Path, suffix: str = "") -> Path:
-    return folder / f"{PARTIAL}{uuid.uuid4().hex[:12]}{suffix}"
+    """Named after its writer, so that others can tell when it is abandoned."""
+    return folder / f"{_own_prefix()}{os.getpid()}-{uuid.uuid4().hex[:12]}{suffix}"
+
+
+def _own_prefix() -> str:
+    return f"{PARTIAL}{short_hash(socket.gethostname())}-"
 
 
 def remove_partials(folder: Path) -> None:
@@ -45,8 +85,17 @@ def remove_partials(folder: Path) -> None:
         remove(path)
 
 
+def remove_abandoned(folder: Path) -> None:
+    """For a folder that nobody locks: clear the partial files of this machine's dead processes, and any a day old."""
+    for path in list(folder.glob(f"{PARTIAL}*")):
+        writer = re.match(rf"{re.escape(_own_prefix())}(\d+)-", path.name)
+        with suppress(OSError):  # its writer has just finished with it
+            if (writer and not psutil.pid_exists(int(writer[1]))) or time.time() - path.stat().st_mtime > DAY:
+                remove(path)
+
+
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
@@ -61,6 +110,7 @@ def sync(path: Path) -> None:
 
 
 def write_text(target: Path, text: str) -> None:
+    remove_abandoned(target.parent)
     with atomic(target) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
@@ -120,8 +170,12 @@ def slug(text: str, limit: int = 60) -> str:
     return plain.strip("-.")
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(one for one in (path, *path.absolute().parents) if one.exists())
+
+
 def require_space(folder: Path, needed: int, purpose: str, fix: str) -> None:
-    free = shutil.disk_usage(folder).free
+    free = shutil.disk_usage(nearest_existing(folder)).free
     if free < needed:
         raise UserError(f"{purpose} {size_text(needed)}, but {folder} has {size_text(free)} free. {fix}")
 

@@ -3,19 +3,25 @@
 import os
 import socket
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from trainer.errors import UserError
 from trainer.storage.files import read_json, remove_partials, write_json, write_text
+from trainer.storage.locks import folder_lock, stale_lock_advice
 
 State = Literal["new", "running", "stopped", "finished", "failed", "killed"]
+TRAINED = "trained_on.json"
+WRITTEN = (
+    *("config.yaml", "status.json", "metrics.jsonl", "summary.json", "report.html"),
+    *("checkpoints", "export", "samples", "FAILED", TRAINED),
+)
 
 
 @dataclass(frozen=True)
@@ -46,32 +52,46 @@ class RunFolder:
     def record_config(self, config: dict[str, Any]) -> None:
         write_text(self / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
-    def _lock(self) -> FileLock:
-        return FileLock(self / ".lock", timeout=1)
-
     def state(self) -> State:
         """A run that says it is running, but holds no lock, was killed."""
         state: State = self.status()["state"]
         if state == "running":
-            with suppress(Timeout), self._lock():
+            with suppress(Timeout), folder_lock(self.path):
                 return "killed"
         return state
+
+    def require_ours(self) -> None:
+        """Refuse a folder that is no run, but has files under the names that a run writes."""
+        with suppress(UserError, TypeError):
+            if "writer" in self.status() or any(self.path.glob("checkpoints/update_*/manifest.json")):
+                return
+        if taken := [name for name in WRITTEN if (self / name).exists()]:
+            raise UserError(
+                f"{self.path} is not a run, and training there would replace its {', '.join(taken)}. "
+                "Choose another run.dir."
+            )
+
+    def trained_on(self) -> set[str]:
+        """The ids of the clips that any update may have used."""
+        return set(read_json(self / TRAINED)) if (self / TRAINED).is_file() else set()
+
+    def record_trained_on(self, clips: Iterable[str]) -> None:
+        write_json(self / TRAINED, sorted(self.trained_on().union(clips)))
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """The system frees the lock when its holder dies, so a dead run is never in the way."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = self._lock()
+        self.require_ours()
+        lock = folder_lock(self.path)
         try:
             lock.acquire()
         except Timeout:
             raise UserError(
                 f"Another process ({self.status().get('writer')}) is training in {self.path}. "
-                f"Stop it by creating {self / 'STOP'}, or choose another run.dir."
+                f"Stop it by creating {self / 'STOP'}, or choose another run.dir. {stale_lock_advice(self.path)}"
             ) from None
         try:
-            for name in ("checkpoints", "export", "samples"):
-                remove_partials(self / name)
+            remove_partials(self.path)
             (self / "FAILED").unlink(missing_ok=True)
             status = self.status()
             self.record(

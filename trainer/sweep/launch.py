@@ -1,5 +1,6 @@
 """Starting a sweep's unfinished trials."""
 
+import logging
 import os
 import shlex
 import subprocess
@@ -12,6 +13,9 @@ from trainer.config.commands import Sweep
 from trainer.errors import UserError
 from trainer.sweep import slurm
 from trainer.sweep.trials import Trial, check_models, plan_trials, preparations, sweep_folder
+from trainer.tracking.console import bar, to_console
+
+log = logging.getLogger(__name__)
 
 
 def launch(options: Sweep, overrides: Sequence[str]) -> None:
@@ -33,7 +37,8 @@ def launch(options: Sweep, overrides: Sequence[str]) -> None:
         print(*(shlex.join(["accelerate", "launch", "-m", "train", *trial.overrides]) for trial in todo), sep="\n")
         return
     if todo and local:
-        _run_locally(todo, processes, options.sweep.parallel or 1)
+        with to_console():
+            _run_locally(todo, processes, options.sweep.parallel or 1)
     elif todo:
         slurm.submit(todo, folder, options, processes)
     print(f"Rank the trials with: python -m scripts.compare {shlex.quote(f'source={folder}')}")
@@ -61,19 +66,21 @@ def _run_locally(trials: Sequence[Trial], processes: int, parallel: int) -> None
             raise UserError("The bank could not be prepared, so no trial was started. The cause is above.")
 
     def run(trial: Trial) -> None:
-        log = trial.folder / "logs" / "launch.log"
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("ab") as stream:
+        file = trial.folder / "logs" / "launch.log"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("ab") as stream:
             command = [*_launcher(processes, "train"), *trial.overrides]
             environment = os.environ | {"PYTHONUNBUFFERED": "1"}
             subprocess.run(command, stdout=stream, stderr=subprocess.STDOUT, env=environment, check=False)
-        print(f"{trial.folder.state():<8}  {trial.label}  ({_shown(log)})", flush=True)
+        log.info("%-8s  %s  (%s)", trial.folder.state(), trial.label, _shown(file))
+        done.update()
 
-    pool = ThreadPoolExecutor(parallel)
+    pool, done = ThreadPoolExecutor(parallel), bar(desc="Trials", total=len(trials))
     try:
         list(pool.map(run, trials))
     finally:
         pool.shutdown(cancel_futures=True)  # Ctrl-C must not start the next trial
+        done.close()
     if unfinished := sum(not trial.is_finished for trial in trials):
         raise UserError(
             f"{unfinished} of {len(trials)} trials did not finish; see their logs. Run this again to resume."

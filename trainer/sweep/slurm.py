@@ -15,6 +15,8 @@ from trainer.storage.files import read_json_lines, write_json_lines
 from trainer.sweep.trials import Trial, preparations
 
 SUBMITTED = "submitted.jsonl"
+# Slurm's own defaults are one CPU, and often a few gigabytes, however many GPUs a job has.
+CPUS_PER_GPU, GIGABYTES_PER_GPU = 8, 64
 
 
 def _call(command: Sequence[str], environment: dict[str, str] | None = None) -> str:
@@ -35,6 +37,10 @@ def queued_runs(folder: Path) -> set[str]:
     return {record["run"] for record in submitted if record["job"] in active}
 
 
+def _says(slurm: Slurm, what: str) -> bool:
+    return any(option.startswith(f"--{what}") for option in slurm.options)
+
+
 def sbatch_options(slurm: Slurm) -> list[str]:
     named = {
         "partition": slurm.partition,
@@ -42,8 +48,9 @@ def sbatch_options(slurm: Slurm) -> list[str]:
         "time": slurm.time,
         "nodes": slurm.nodes,
         "gpus-per-node": slurm.gpus or None,
-        "cpus-per-task": slurm.cpus,
-        "mem": slurm.memory,
+        "cpus-per-task": slurm.cpus or (CPUS_PER_GPU * slurm.gpus if slurm.gpus and not _says(slurm, "cpus") else None),
+        "mem": slurm.memory
+        or (f"{GIGABYTES_PER_GPU * slurm.gpus}G" if slurm.gpus and not _says(slurm, "mem") else None),
         "signal": f"B:USR1@{slurm.warning_seconds}",
     }
     return [f"--{name}={value}" for name, value in named.items() if value is not None] + slurm.options

@@ -1,26 +1,54 @@
 """Messages and progress bars. Rank 0 talks to the terminal, and every rank keeps a log."""
 
+import io
 import logging
 import os
 import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from tqdm import tqdm
 
 Item = TypeVar("Item")
+
+QUIET_SECONDS = 20
 
 
 def _is_main() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+class _Bar(tqdm):
+    """On a terminal, a bar. In a pipe it draws nothing, and the heartbeat prints its text as a line."""
+
+    shown: ClassVar[list["_Bar"]] = []
+
+    def __init__(self, **options: Any) -> None:
+        # On stdout, because accelerate turns stderr into a pipe.
+        self.drawn = _is_main() and sys.stdout.isatty()
+        super().__init__(
+            file=sys.stdout if self.drawn else io.StringIO(),
+            dynamic_ncols=self.drawn,
+            leave=False,
+            miniters=0,
+            **options,
+        )
+        self.shown.append(self)
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        return self.drawn and super().display(msg, pos)
+
+    def close(self) -> None:
+        self.shown[:] = [other for other in self.shown if other is not self]
+        super().close()
+
+
 def bar(**options: Any) -> "tqdm[Any]":
-    """On stdout, because accelerate turns stderr into a pipe. A log file gets few redraws."""
-    pace = {"mininterval": 0.1} if sys.stdout.isatty() else {"mininterval": 15, "maxinterval": 60, "delay": 5}
-    return tqdm(file=sys.stdout, disable=not _is_main(), dynamic_ncols=True, leave=False, miniters=0, **pace, **options)
+    return _Bar(**options)
 
 
 def progress(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
@@ -30,14 +58,47 @@ def progress(items: Iterable[Item], description: str, total: int) -> Iterator[It
             shown.update()
 
 
-class _AboveTheBar(logging.Handler):
+class _Console(logging.Handler):
+    """Prints whole lines above any bar, and says what is going on whenever it has been quiet for a while."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self.last, self.spoke, self.done = "starting", time.monotonic(), threading.Event()
+        threading.Thread(target=self._beat, daemon=True).start()
+
     def emit(self, record: logging.LogRecord) -> None:
         label = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
-        text = label + record.getMessage()
-        if sys.stdout.isatty():
-            tqdm.write(text, file=sys.stdout)
-        else:
-            print(text, flush=True)
+        self.last = record.getMessage().strip().partition("\n")[0][:80]
+        self._say(label + record.getMessage())
+
+    def _say(self, text: str) -> None:
+        self.spoke = time.monotonic()
+        with suppress(OSError):  # a full disk under a redirected output must not end the run
+            if sys.stdout.isatty():
+                tqdm.write(text, file=sys.stdout)
+            else:
+                print(text, flush=True)
+
+    def _beat(self) -> None:
+        while not self.done.wait(QUIET_SECONDS / 10):
+            bars = list(_Bar.shown)
+            if bars and bars[0].drawn:
+                bars[0].refresh()
+            elif time.monotonic() - self.spoke > QUIET_SECONDS:
+                self._say("; ".join(map(str, bars)) or f"Still at work. Last: {self.last}")
+
+    def close(self) -> None:
+        self.done.set()
+        super().close()
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """A full disk costs the line, and no traceback."""
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
 
 
 @contextmanager
@@ -53,12 +114,12 @@ def _handled_by(handler: logging.Handler) -> Iterator[None]:
 
 
 def to_console() -> Any:
-    return _handled_by(_AboveTheBar(logging.INFO) if _is_main() else logging.NullHandler())
+    return _handled_by(_Console() if _is_main() else logging.NullHandler())
 
 
 def to_file(file: Path) -> Any:
     file.parent.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+    handler = _LogFile(file, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     return _handled_by(handler)
 

@@ -1,6 +1,7 @@
 """metrics.jsonl, the record of a run."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from trainer.storage.files import read_json_lines, to_json, write_json_lines
 class MetricsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.unwritten: list[dict[str, Any]] = []
 
     def rows(self) -> list[dict[str, Any]]:
         return read_json_lines(self.path)
@@ -19,7 +21,22 @@ class MetricsFile:
         write_json_lines(self.path, [row for row in self.rows() if row["update"] <= update])
 
     def append(self, row: dict[str, Any]) -> None:
-        with self.path.open("a", encoding="utf-8") as stream:
-            stream.write(to_json(row) + "\n")
-            stream.flush()
-            os.fsync(stream.fileno())  # a checkpoint must never be ahead of the record
+        """On a full disk the row waits in memory."""
+        self.unwritten.append(row)
+        with suppress(OSError):
+            self.flush()
+
+    def flush(self) -> None:
+        """Call it before a save: a checkpoint must never be ahead of the record."""
+        if not self.unwritten:
+            return
+        with self.path.open("ab", buffering=0) as stream:
+            whole, text = stream.tell(), "".join(to_json(row) + "\n" for row in self.unwritten).encode()
+            try:
+                while text:
+                    text = text[stream.write(text) :]
+                os.fsync(stream.fileno())
+            except OSError:
+                stream.truncate(whole)
+                raise
+        self.unwritten.clear()

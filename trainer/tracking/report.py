@@ -30,7 +30,7 @@ img, video { width: 100%; display: block } video { image-rendering: pixelated }
 class Sample:
     caption: str
     videos: dict[str, Path]  # by column title
-    nearest_source: str
+    nearest_source: str | None
 
 
 def summary_rows(summary: Mapping[str, Any]) -> list[list[str]]:
@@ -51,6 +51,9 @@ def write_report(
     ]
     boundary = summary["adaptation_updates"]
     stages = f", of which the first {boundary} adapt, up to the dotted line in the curves" if boundary else ""
+    noise = "on noise that chose no checkpoint"
+    if state := summary.get("unfinished"):
+        noise, stages = "on the noise that chose the best, which flatters it", f"{stages} so far; the run is {state}"
     header, *rows = summary_rows(summary)
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
@@ -61,7 +64,7 @@ def write_report(
         *(f'<p class="warning">{escape(warning)}</p>' for warning in summary["warnings"][-1:]),
         "<h2>Videos</h2><p>Held-out captions. Initial and best start from the same noise.</p>",
         f'<div class="grid samples">{"".join(map(_sample, samples))}</div>',
-        "<h2>Scores</h2><p>Against held-out clips, with standard errors, on noise that chose no checkpoint. "
+        f"<h2>Scores</h2><p>Against held-out clips, with standard errors, {noise}. "
         "The last column is what real training clips score.</p>",
         f'<table class="scores">{_row(header, "th")}{"".join(_row(row, "td") for row in rows)}</table>',
         "<h2>Held-out scores during training</h2><p>The dashed line is real clips.</p>",
@@ -96,6 +99,7 @@ def _sample(sample: Sample) -> str:
         f"<small>{escape(title)}</small></div>"
         for title, file in sample.videos.items()
     )
-    nearest = f"<small>Nearest training clip to the best: {escape(Path(sample.nearest_source).name)}</small>"
+    name = escape(Path(sample.nearest_source or "").name)
+    nearest = f"<small>Nearest training clip to the best: {name}</small>" if name else ""
     caption = f"<figcaption>{escape(sample.caption)}<br>{nearest}</figcaption>"
     return f'<figure><div class="row">{"".join(cells)}</div>{caption}</figure>'

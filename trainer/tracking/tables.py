@@ -1,6 +1,7 @@
 """Plain-text tables and numbers."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def number(value: object) -> str:
@@ -22,3 +23,19 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def update_line(row: Mapping[str, Any], last: int, seconds_left: float) -> str:
+    """One update's losses, gradient norm, seconds, memory and the time left."""
+    losses = [f"{n} {number(v)}" for n, v in row.items() if n.startswith(("mmd/", "reward/", "continuation/loss"))]
+    memory = max((value for name, value in row.items() if name.startswith("memory/")), default=0.0)
+    parts = [*losses, f"grad_norm {number(row['grad_norm'])}", f"{row['time/update']:.1f} s", f"{memory:.1f} GB"]
+    stage = " adapting" * (row.get("stage") == "adapt")
+    left = f", {duration(seconds_left)} left{' in this stage' * bool(stage)}"
+    return f"update {row['update']}/{last}{stage}: {', '.join(parts)}{left}"

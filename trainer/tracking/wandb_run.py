@@ -1,13 +1,14 @@
 """Logging to wandb from rank 0. Whatever goes wrong there costs a warning, never the run."""
 
 import logging
-import netrc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 from trainer.config.schema import Config
 
@@ -15,20 +16,50 @@ log = logging.getLogger(__name__)
 
 AXIS = "update"
 VIDEOS = "samples"
+PROBE_SECONDS = 10
+UPLOAD_SECONDS = 1800
+FINISH_SECONDS = 60  # of uploading at the end, so that a requeue is never held up; the rest stays for `wandb sync`
+
+
+def wandb_settings() -> Any:
+    """As wandb itself would read them now, from `wandb login --host`, `wandb offline` and the environment."""
+    import wandb
+
+    settings = wandb.Settings(silent=True)
+    if folder := os.environ.get("WANDB_CONFIG_DIR"):
+        settings.settings_system = str(Path(folder).expanduser() / "settings")
+    settings.update_from_system_settings()
+    settings.update_from_env_vars(dict(os.environ))
+    return settings
+
+
+def is_logged_in(settings: Any) -> bool:
+    from wandb.errors import AuthenticationError
+    from wandb.sdk.lib.wbauth import read_netrc_auth
+
+    try:
+        return bool(settings.api_key or settings.identity_token_file or read_netrc_auth(host=settings.base_url))
+    except AuthenticationError:  # a stored key of the wrong form
+        return False
+
+
+def is_reachable(settings: Any) -> bool:
+    """Whether the server answers at all. wandb itself would retry for minutes."""
+    try:
+        urlopen(settings.base_url, timeout=PROBE_SECONDS).close()
+    except HTTPError:
+        return True
+    except (OSError, HTTPException):
+        return False
+    return True
 
 
 def resolve_mode(mode: str) -> str:
-    """`auto` is online for a user who is logged in, and otherwise offline. It never asks."""
+    """`auto` is online for a user who is logged in and has not told wandb otherwise. It never asks."""
     if mode != "auto":
         return mode
-    if chosen := os.environ.get("WANDB_MODE"):
-        return chosen
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    try:
-        stored = host in netrc.netrc(os.environ.get("NETRC")).hosts
-    except (OSError, netrc.NetrcParseError):
-        stored = False
-    return "online" if stored or os.environ.get("WANDB_API_KEY") else "offline"
+    settings = wandb_settings()
+    return settings.mode if settings.mode != "online" or is_logged_in(settings) else "offline"
 
 
 class WandbRun:
@@ -36,27 +67,47 @@ class WandbRun:
         """Without an id, as on other ranks, it logs nothing."""
         self._run: Any = None
         self._warned: set[str] = set()
-        settings, folder, mode = config.wandb, Path(config.run.dir), resolve_mode(config.wandb.mode)
-        if run_id is None or mode == "disabled":
+        if run_id is None or config.wandb.mode == "disabled":
             return
         with self._guarded("start"):
-            import wandb
+            mode = resolve_mode(config.wandb.mode)
+            if mode == "online":
+                try:
+                    self._start_online(config, run_id)
+                except Exception as error:
+                    log.warning("wandb cannot go online (%s), so it logs offline. `wandb sync` uploads later.", error)
+                    mode = "offline"
+            if mode not in ("online", "disabled"):
+                self._start(config, run_id, mode)
 
-            options: dict[str, Any] = {"mode": mode, "resume": "allow" if mode == "online" else None}
-            self._run = wandb.init(
-                id=run_id,
-                dir=folder,
-                name=settings.name or folder.name,
-                config=config.plain(),
-                allow_val_change=True,
-                settings=wandb.Settings(silent=True, console="off", init_timeout=60, login_timeout=1),
-                **settings.model_dump(include={"project", "entity", "group", "tags"}),
-                **options,
-            )
-            # wandb's own step cannot go back after a resume, so the update is a custom axis.
-            self._run.define_metric(AXIS)
-            self._run.define_metric("*", step_metric=AXIS)
-            log.info("wandb: %s", self._run.url if mode == "online" else f"offline, in {folder / 'wandb'}")
+    def _start_online(self, config: Config, run_id: str) -> None:
+        settings = wandb_settings()
+        if not is_reachable(settings):
+            raise ConnectionError(f"{settings.base_url} does not answer")
+        self._start(config, run_id, "online")
+
+    def _start(self, config: Config, run_id: str, mode: Any) -> None:
+        import wandb
+
+        folder, limits = (
+            Path(config.run.dir),
+            {"init_timeout": 60, "login_timeout": 1, "finish_timeout": FINISH_SECONDS},
+        )
+        self._run = wandb.init(
+            id=run_id,
+            dir=folder,
+            name=config.wandb.name or folder.name,
+            config=config.plain(),
+            allow_val_change=True,
+            mode=mode,
+            resume="allow",
+            settings=wandb.Settings(silent=True, console="off", **limits),
+            **config.wandb.model_dump(include={"project", "entity", "group", "tags"}),
+        )
+        # wandb's own step cannot go back after a resume, so the update is a custom axis.
+        self._run.define_metric(AXIS)
+        self._run.define_metric("*", step_metric=AXIS)
+        log.info("wandb: %s", self._run.url if mode == "online" else f"offline, in {folder / 'wandb'}")
 
     @contextmanager
     def _guarded(self, action: str) -> Iterator[None]:
@@ -79,7 +130,9 @@ class WandbRun:
     def upload(self, folder: Path) -> None:
         if self._run is not None:
             with self._guarded("upload the export"):
-                self._run.log_artifact(str(folder), name=f"best-{self._run.id}", type="model")
+                artifact = self._run.log_artifact(str(folder), name=f"best-{self._run.id}", type="model")
+                if not self._run.offline:  # `finish` would give it only a minute
+                    artifact.wait(timeout=UPLOAD_SECONDS)
 
     def finish(self, failed: bool) -> None:
         if self._run is not None:

@@ -2,9 +2,11 @@
 
 import logging
 import math
+import statistics
 import time
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections import deque
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from trainer.runtime.stopping import Stopped, StopRequests
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.console import UpdateBar
 from trainer.tracking.metrics import MetricsFile
-from trainer.tracking.tables import number
+from trainer.tracking.tables import number, update_line
 from trainer.tracking.wandb_run import WandbRun
 from trainer.training.adaptation import plan_adaptation
 from trainer.training.state import RunState
@@ -40,6 +42,7 @@ class Loop:
     wandb: WandbRun
     bar: UpdateBar
     unsaved: bool
+    recent_seconds: deque[float] = field(default_factory=lambda: deque(maxlen=5))
 
     def run(self) -> None:
         """Train to the end. Whether it returns or raises `Stopped`, the state is saved."""
@@ -78,6 +81,10 @@ class Loop:
             row["stage"] = "adapt" if progress.update <= progress.adaptation else "match"
         progress.open_row = row | {"time/update": time.perf_counter() - started}
         progress.skips_in_a_row = progress.skips_in_a_row + 1 if row["skipped"] else 0
+        self.recent_seconds.append(progress.open_row["time/update"])
+        end = min(progress.adaptation, self.last_update) if row.get("stage") == "adapt" else self.last_update
+        left = (end - progress.update) * statistics.fmean(self.recent_seconds)
+        log.info("%s", update_line({"update": progress.update, **progress.open_row}, self.last_update, left))
         self.unsaved = True
 
     def is_evaluated(self, update: int) -> bool:
@@ -144,18 +151,25 @@ class Loop:
             log.warning("%s", warning)
         clips = [self.job.prepared.held_out.clips[clip] for clip in evaluator.previewed]
         videos = [(samples.folder / f"{place:02d}.mp4", clip.caption) for place, clip in enumerate(clips)]
-        return scores, improved, videos
+        return scores, improved, [video for video in videos if video[0].exists()]
 
     def save(self) -> None:
         if not self.unsaved:
             return
+        try:
+            self.job.ranks.on_main(self.metrics.flush)
+        except (OSError, UserError) as error:
+            raise SaveError(
+                f"metrics.jsonl could not be written ({error}). Free space in {self.folder.path}."
+            ) from error
         self.state.save(self.store)
         self.unsaved = False
         best = self.state.best.record
 
         def after_commit() -> None:
-            self.folder.record(update=self.state.progress.update)
             self.store.prune(self.job.config.checkpoint.keep, best.update if best else None)
+            with suppress(OSError):  # on a full disk, the checkpoint itself says how far the run is
+                self.folder.record(update=self.state.progress.update)
 
         self.job.ranks.on_main(after_commit)
 

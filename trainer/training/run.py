@@ -16,17 +16,16 @@ from trainer.checkpoint.store import Checkpoint, CheckpointStore
 from trainer.config.identity import identity
 from trainer.config.schema import Config
 from trainer.errors import UserError
-from trainer.export.writers import KINDS, disk_needed
-from trainer.networks.student import Student
+from trainer.export.results import write_results
+from trainer.export.writers import KINDS
 from trainer.runtime.launch import launched
 from trainer.runtime.ranks import Ranks
-from trainer.runtime.stopping import Stopped, StopRequests, failing_together
-from trainer.storage.files import require_space
-from trainer.storage.run_folder import RunFolder
+from trainer.runtime.stopping import TIME_LIMIT, Stopped, StopRequests, failing_together
+from trainer.storage.run_folder import TRAINED, RunFolder
 from trainer.tracking.console import UpdateBar, to_console, to_file
 from trainer.tracking.metrics import MetricsFile
 from trainer.tracking.wandb_run import WandbRun
-from trainer.training.finish import finish, show_results
+from trainer.training.finish import finish, newest, record_previews, show_results
 from trainer.training.loop import Loop
 from trainer.training.state import RunState, require_same_run
 
@@ -47,7 +46,14 @@ def train(config: Config) -> None:
             log.info("Run %s, on %d x %s.", folder.path, ranks.size, ranks.device.type)
             if os.environ.get("ACCELERATE_MIXED_PRECISION", "no") not in ("no", config.precision.generator):
                 log.warning("The launcher's mixed precision is not used. Set precision.generator instead.")
+            ranks.on_main(lambda: _forget_stop(folder))
             _train(config, ranks, folder)
+
+
+def _forget_stop(folder: RunFolder) -> None:
+    if (folder / "STOP").exists():
+        log.info("The STOP file was left from before this job, so it is removed.")
+        (folder / "STOP").unlink(missing_ok=True)
 
 
 def _train(config: Config, ranks: Ranks, folder: RunFolder) -> None:
@@ -57,16 +63,25 @@ def _train(config: Config, ranks: Ranks, folder: RunFolder) -> None:
     if checkpoint:  # settings can be compared before anything loads; contents only afterwards
         stored = {k: v for k, v in checkpoint.state["identity"].items() if str(v).startswith("contents ")}
         require_same_run(checkpoint, identity(config, {}) | stored, config.run.allow_changes)
+
+    def approve(digests: dict[str, str]) -> None:
+        if checkpoint:
+            require_same_run(checkpoint, identity(config, digests), config.run.allow_changes)
+
     weights = initial_weights(config)
-    job = build_job(config, ranks, weights, training=True)
+    job = build_job(config, ranks, weights, ranks.on_main(folder.trained_on) if checkpoint else (), approve)
     state, changed = _state(job, weights, checkpoint)
-    student, progress, metrics = state.student, state.progress, MetricsFile(folder / "metrics.jsonl")
+    progress, metrics = state.progress, MetricsFile(folder / "metrics.jsonl")
 
     def open_folder() -> None:
-        _require_space(config, student, folder)
         if checkpoint:
             store.set_aside_after(checkpoint)
+        else:
+            (folder / TRAINED).unlink(missing_ok=True)
         folder.record_config(config.plain())
+        folder.record_trained_on(clip.id for clip in job.prepared.train.clips)
+        if changed:
+            record_previews(job, folder)
         metrics.rewind(progress.update - (progress.open_row is not None))
         folder.record(found=None)
 
@@ -95,6 +110,8 @@ def _conclude(loop: Loop, weights: Weights, results_current: bool) -> dict[str, 
     except Stopped as request:
         log.info("Stopped by %s, with update %d saved. The same command carries on.", request, progress.update)
         outcome = {"state": "stopped", "reason": str(request)}
+        if str(request) == TIME_LIMIT:  # the other kinds of stop may have only seconds left
+            job.ranks.on_main(lambda: _write_interim_results(loop))
 
     def record() -> None:
         folder.record(**outcome, update=progress.update, asked_updates=loop.last_update, adaptation=progress.adaptation)
@@ -102,6 +119,13 @@ def _conclude(loop: Loop, weights: Weights, results_current: bool) -> dict[str, 
 
     job.ranks.on_main(record)
     return outcome
+
+
+def _write_interim_results(loop: Loop) -> None:
+    try:
+        write_results(loop.folder, loop.job.config, newest(loop), "stopped")
+    except OSError as error:
+        log.warning("The exports could not be written (%s). `python -m scripts.report` writes them later.", error)
 
 
 def _latest(store: CheckpointStore, folder: RunFolder) -> Checkpoint | None:
@@ -119,7 +143,7 @@ def _latest(store: CheckpointStore, folder: RunFolder) -> Checkpoint | None:
 def _state(job: Job, weights: Weights, checkpoint: Checkpoint | None) -> tuple[RunState, bool]:
     """The state to carry on from, and whether it differs from the checkpoint's."""
     config = job.config
-    run_identity = identity(config, job.digests(weights))
+    run_identity = identity(config, job.digests)
     changes = require_same_run(checkpoint, run_identity, config.run.allow_changes) if checkpoint else {}
     for change in changes.values():
         log.warning("Resuming with a change. %s.", change)
@@ -129,15 +153,8 @@ def _state(job: Job, weights: Weights, checkpoint: Checkpoint | None) -> tuple[R
     best.register(config.eval.weights, stages.ema if config.eval.weights == "ema" else student)
     state = RunState(stages, best, run_identity, weights.architecture)
     if checkpoint is None:
-        state.step_for(0)  # so that an optimizer that cannot start says so before the first evaluation
+        state.step_for(0)  # so that too little memory for the optimizer shows before the first evaluation
     else:
         state.restore(checkpoint, changes)
         log.info("Resumed from update %d.", state.progress.update)
     return state, checkpoint is None or bool(changes)
-
-
-def _require_space(config: Config, student: Student, folder: RunFolder) -> None:
-    counts = (sum(p.numel() for p in group.values()) for group in (student.parameters, student.all_parameters))
-    held = sum(f.stat().st_size for name in ("checkpoints", "export") for f in (folder / name).rglob("*.safetensors"))
-    needed = disk_needed(config, *counts) - held
-    require_space(folder.path, needed, "Checkpoints and exports need", "Free space or lower checkpoint.keep.")

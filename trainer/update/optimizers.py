@@ -34,7 +34,7 @@ def learning_rate(settings: Rates, update: int) -> float:
 
 @runtime_checkable
 class Optimizer(Protocol):
-    def new_moments(self, student: Student, home: torch.device) -> dict[str, Shards]:
+    def new_moments(self, weights: Shards, home: torch.device) -> dict[str, Shards]:
         """Its state before the first step: named sets of tensors, each in the shape of its weight's shard."""
 
     def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
@@ -45,8 +45,8 @@ class AdamW:
     def __init__(self, betas: tuple[Fraction, Fraction], eps: Positive, weight_decay: NonNegative) -> None:
         self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
 
-    def new_moments(self, student: Student, home: torch.device) -> dict[str, Shards]:
-        return {kind: _zeros(student.shards(), home) for kind in ("first_moments", "second_moments")}
+    def new_moments(self, weights: Shards, home: torch.device) -> dict[str, Shards]:
+        return {kind: _zeros(weights, home) for kind in ("first_moments", "second_moments")}
 
     def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
         weights = student.shards()
@@ -88,8 +88,7 @@ class Muon(AdamW):
         super().__init__(betas, eps, weight_decay)
         self.momentum, self.matrices = momentum, matrices
 
-    def new_moments(self, student: Student, home: torch.device) -> dict[str, Shards]:
-        weights = student.shards()
+    def new_moments(self, weights: Shards, home: torch.device) -> dict[str, Shards]:
         rest = {name: w for name, w in weights.items() if w.ndim != 2 or not self.matrices.search(name)}
         if len(rest) == len(weights):
             raise UserError(
@@ -143,7 +142,7 @@ class Descent:
         self, optimizer: Optimizer, rates: Rates, student: Student, home: torch.device, start: int = 0
     ) -> None:
         self.optimizer, self.rates, self.student, self.start = optimizer, rates, student, start
-        self.moments = optimizer.new_moments(student, home)
+        self.moments = optimizer.new_moments(student.shards(), home)
         self.steps = 0
 
     def rate(self, update: int) -> float:

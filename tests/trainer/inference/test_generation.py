@@ -1,13 +1,16 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from scripts import generate
 from tests.clips import read_all, shape_folder
 from tests.helpers import CPU, read_lines, refusal
 from trainer.performance.measure import peak_tensor_bytes
+from trainer.storage.locks import folder_lock
 
 
 @pytest.fixture
@@ -67,3 +70,31 @@ def test_starting_from_a_picture_or_a_clip(make, tmp_path):
     clip = shape_folder(tmp_path / "clips", [0]) / "0.mp4"
     continued = read_all(make("b", ["a"], f"start={clip}", "crf=0")[0]).astype(int)
     assert np.abs(continued[:2] - read_all(clip)[:2]).mean() < 5
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["crf=30", "precision.generator=bf16", "+codec.gain=4", "text_encoder.positions=8", "extended_prompts=b.txt"],
+)
+def test_old_videos_are_not_kept_across_any_change(make, finished_run, capsys, change):
+    for name in "ab":
+        Path(f"{name}.txt").write_text(f"a cat, take {name}")
+    settings = ["naming=vbench", "extended_prompts=a.txt"]
+    make("out", ["a cat"], *settings)
+    arguments = [f"source={finished_run}", "prompts=prompts.txt", "out=out", *settings, change]
+    assert "from other settings" in refusal(capsys, generate.main, arguments)
+
+
+def test_a_second_job_too_many_samples_and_weights_that_are_not_finite_are_refused(finished_run, capsys):
+    Path("prompts.txt").write_text("a cat")
+    broken = shutil.copytree(finished_run / "export/best", Path("broken"))
+    arguments, file = (
+        [f"source={broken}", "prompts=prompts.txt", "out=out"],
+        broken / "diffusion_pytorch_model.safetensors",
+    )
+    with folder_lock(Path("out")):
+        assert "Another job is generating" in refusal(capsys, generate.main, arguments)
+    assert "samples=1000000000" in refusal(capsys, generate.main, [*arguments, "samples=1000000000"])
+    save_file({name: tensor * np.nan for name, tensor in load_file(file).items()}, file)
+    assert "is not finite" in refusal(capsys, generate.main, arguments)
+    assert not list(Path("out").glob("*.mp4"))

@@ -14,6 +14,7 @@ from trainer.data.video import UnusableError
 from trainer.errors import UserError
 from trainer.reference import extract, summary
 from trainer.reference.bank import Bank
+from trainer.reference.prepare import Preparation
 from trainer.runtime.ranks import Ranks
 from trainer.storage import tensor_store
 
@@ -223,3 +224,34 @@ def test_features_that_read_the_caption_follow_it(clips, encoded):
     (clips / "3.txt").write_text("another caption")
     prepared(*wan)
     assert len(encoded) == 1
+
+
+@pytest.mark.parametrize("cut", ["at a line", "within a line"])
+def test_a_half_copied_list_of_clips_is_refused(clips, cut):
+    prepared()
+    text = "".join(Path("bank/clips.jsonl").read_text().splitlines(True)[:9])
+    Path("bank/clips.jsonl").write_text(text if cut == "at a line" else text.replace(', "of": 12', "")[:-9])
+    with pytest.raises(UserError, match="is incomplete"):
+        prepared("data.path=null")
+
+
+def test_a_clip_that_is_replaced_after_the_scan_is_not_stored_as_the_old_one(clips, monkeypatch):
+    original, plan = (clips / "0.mp4").read_bytes(), Preparation._plan_extraction
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Preparation, "_plan_extraction", lambda *a: shutil.copy(clips / "1.mp4", clips / "0.mp4") and plan(*a)
+        )
+        prepared()
+    assert [row["kind"] for row in read_lines("bank/rejected.jsonl")] == ["changed"]
+    (clips / "0.mp4").write_bytes(original)
+    torch.testing.assert_close(everything(prepared()), everything(prepared("data.cache=clean")))
+
+
+def test_a_missing_summary_shard_and_a_truncated_preview_are_made_again(clips):
+    first = prepared()
+    wanted, preview = everything(first), next(Path("bank/previews").rglob("*.mp4"))
+    whole = preview.read_bytes()
+    first.summaries["pixels"].store.shards()[0].unlink()
+    preview.write_bytes(whole[:200])
+    torch.testing.assert_close(everything(prepared()), wanted)
+    assert preview.read_bytes() == whole

@@ -1,9 +1,11 @@
 import json
+import socket
 from pathlib import Path
 
 import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
+from wandb.sdk.lib.wbauth import write_netrc_auth
 
 from tests.clips import shape_folder
 from tests.helpers import assert_same_run, read_lines, smoke_config, train_smoke
@@ -59,13 +61,36 @@ def test_a_wandb_failure_never_stops_training(bank, finished_run, monkeypatch, c
     assert wandb.run is None
 
 
-def test_auto_is_offline_unless_logged_in(monkeypatch, tmp_path):
+@pytest.fixture
+def own_login(monkeypatch, tmp_path):
     for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
+
+
+def test_auto_follows_wandbs_own_login_host_and_offline_switch(own_login):
     assert resolve_mode("auto") == "offline"
-    Path("netrc").write_text("machine api.wandb.ai login user password secret")
+    write_netrc_auth(host=wandb.Settings().base_url, api_key="a" * 40)  # as `wandb login` does
     assert resolve_mode("auto") == "online"
+    Path("settings").write_text("[default]\nmode = offline\n")
+    assert resolve_mode("auto") == "offline"
+    Path("settings").write_text("[default]\nbase_url = http://127.0.0.1:9\n")
+    assert resolve_mode("auto") == "offline"
+    write_netrc_auth(host="http://127.0.0.1:9", api_key="a" * 40)
+    assert resolve_mode("auto") == "online"
+
+
+def test_an_unreachable_server_means_offline_and_finishing_has_a_limit(own_login, bank, capsys, monkeypatch):
+    asked, init = [], wandb.init
+    monkeypatch.setattr(wandb, "init", lambda **options: asked.append(options) or init(**options))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        Path("settings").write_text(f"[default]\nbase_url = http://127.0.0.1:{closed.getsockname()[1]}\n")
+        run = train_smoke("run", bank, "wandb.mode=online", "train.updates=1")
+    assert "does not answer), so it logs offline" in capsys.readouterr().out
+    assert [row["update"] for row in history(run)] == [0, 1]
+    assert [(o["mode"], o["resume"], o["settings"].finish_timeout) for o in asked] == [("offline", "allow", 60)]
 
 
 def test_every_dashboard_panel_names_a_logged_metric(bank):

@@ -42,7 +42,7 @@ def test_offloading_changes_no_update(bank):
 
 
 def test_no_microbatch_makes_the_host_wait(bank):
-    step = on_gpu(bank, "precision.generator=bf16", "memory.keep_pixels=true")
+    step = on_gpu(bank, "precision.generator=bf16")
     fresh = step.objectives[0]
     result = fresh.forward(1, {})
     torch.cuda.set_sync_debug_mode("error")

@@ -62,7 +62,6 @@ def test_optimizers_that_cannot_work_are_refused(bank, capsys):
     assert "choose optimizer=adamw or muon" in refusal(
         capsys, train.main, [*smoke, "optimizer._target_=torch.optim.SGD"]
     )
-    assert "no trainable matrix" in refusal(capsys, train.main, [*smoke, "optimizer=muon", "train.parameters=bias"])
 
 
 def test_published_learning_rate():

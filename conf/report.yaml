@@ -1,0 +1,1 @@
+source: ???               # a run in any state

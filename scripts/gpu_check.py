@@ -1,0 +1,16 @@
+"""Run the CUDA tests and time full-size updates on random weights. Writes the table for docs/performance.md."""
+
+from trainer.config.cli import command, only_options
+from trainer.config.commands import GpuCheck
+from trainer.performance.gpu_check import gpu_check
+from trainer.tracking.console import to_console
+
+
+@command("gpu_check")
+def main(overrides: list[str]) -> None:
+    with to_console():
+        gpu_check(only_options("gpu_check", GpuCheck, overrides))
+
+
+if __name__ == "__main__":
+    main()
