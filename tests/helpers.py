@@ -56,7 +56,7 @@ def refusal(capsys, main, arguments):
         main(arguments)
     message = capsys.readouterr().err
     assert exit_info.value.code == 2
-    assert message.count("error: ") == 1, message
+    assert sum(line.startswith("error") for line in message.splitlines()) == 1, message
     assert "Traceback" not in message
     return message
 

@@ -7,24 +7,25 @@ defaults:
   - override /codec: yuv
   - override /text_encoder: minilm
   - override /text_encoder@prompt_encoder: minilm_sentence
-  - override /encoder: [dinov2, pixels, motion]
+  - override /encoder: [dinov2, pixels, motion, texture]
   - override /encoder@judge: [resnet50]
   - override /loss: nystrom
 
 video: {frames: 8, height: 32, width: 32, fps: 16}
-sampler: {levels: [1.0, 0.5], chunk_frames: 4}
+sampler: {levels: [1.0, 0.4], chunk_frames: 4}
 encoder:
   dinov2: {layers: [1, 3], frames: 2, size: 56}
 judge:
   resnet50: {layers: [2], frames: 4, size: 32, pool: [4, 1, 1]}
-loss: {references: independent, diagonal: false, bandwidth: 0.5, prompt_aware: true, prompt_bandwidth: 0.5}
+loss: {references: independent, diagonal: false, by_exit: true, bandwidth: 0.5, prompt_aware: true, prompt_bandwidth: 0.5}
 adapt:
   when: auto
-  updates: 400
+  reach: 0.25
+  updates: 240
   eval_every: 0
   optimizer: {lr: 2.0e-3, final_lr: 0.0, schedule: linear, warmup: 10, clip: 1.0}
-batch: {population: 32, gradient: 32, reference: 128, micro: 32}
-optimizer: {lr: 3.0e-4, final_lr: 3.0e-5, warmup: 2, horizon: 60, betas: [0.7, 0.9], clip: 1.0}
+batch: {population: 32, gradient: '${batch.population}', reference: 128, micro: 32}
+optimizer: {lr: 1.5e-4, final_lr: 1.5e-5, warmup: 2, horizon: 50, betas: [0.7, 0.9], clip: 1.0}
 train:
   updates: null
 eval: {every: 0, videos: 192, previews: 6}

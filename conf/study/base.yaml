@@ -1,8 +1,8 @@
 # @package _global_
-# The centre of the study in docs/results.md: the demo's task in 40 updates, before any tuning.
-# The other files change it at equal FLOPs.
+# The demo's task in 40 updates, as a centre for ablations. Each of the other files changes one thing about it.
 encoder:
   dinov2: {layers: [3]}
+adapt: {when: never}
 loss:
   monte_carlo_share: 0.3333333333333333
   references: independent

@@ -1,5 +1,5 @@
 # @package _global_
-# The demo's own settings: Nystrom, a narrower prompt kernel, two DINOv2 layers and a faster optimizer.
+# Nystrom, a narrower prompt kernel, two DINOv2 layers and a faster optimizer.
 defaults:
   - base
 

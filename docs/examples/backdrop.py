@@ -13,7 +13,7 @@ from PIL import Image, ImageFilter
 
 from trainer.data.shapes import render
 
-CLIPS = 1280
+CLIPS = 960
 # The colours of the top left, top right and bottom left corners.
 BACKDROPS = {
     "dusk": ((40, 20, 90), (40, 20, 90), (150, 80, 110)),

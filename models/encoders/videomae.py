@@ -44,8 +44,6 @@ class VideoMAEv2(LayeredEncoder):
     ) -> None:
         recorded = {"whole": list(whole)} if whole else {}  # absent by default, so that earlier banks stay valid
         super().__init__(layers, tokens, pool, clips=clips, frames=frames, size=size, **recorded)
-        if not set(whole) <= set(layers):
-            raise ValueError(f"whole={list(whole)} must be among layers={list(layers)}")
         self.whole = whole
         source = Pretrained(model, architecture)
         weights = _read(source)

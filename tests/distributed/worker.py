@@ -16,7 +16,7 @@ from trainer.objectives.gradcache import GradCache
 from trainer.runtime.launch import launched
 
 BASE = [*FLOAT64, "batch={population:24,gradient:16,exit_groups:2}", "loss.prompt_aware=true", "encoder.pixels.size=3"]
-BASE += ["encoder.motion.size=5", "video.frames=4", "generator.architecture.ffn_dim=33"]  # sizes that split unevenly
+BASE += ["encoder.motion.size=5", "video.frames=4"]  # sizes that split unevenly
 CASES = {
     "micro 1": ["batch.micro=1"],
     "micro 3": ["batch.micro=3", "memory.activation_checkpointing=true"],
@@ -41,7 +41,8 @@ class Collectives(TorchDispatchMode):
 
 def outcome(bank, overrides, ranks=None):
     """The first gradient, and two whole updates, the second of which shows stale gathered weights."""
-    step, logged = smoke_step(bank, *BASE, *overrides, ranks=ranks), {}
+    uneven = [] if "generator=painter" in overrides else ["generator.architecture.ffn_dim=33"]
+    step, logged = smoke_step(bank, *BASE, *uneven, *overrides, ranks=ranks), {}
     fresh, student = step.objectives[0], student_of(step)
     cotangents = {i: b.cotangents["motion"][row] for b in fresh.forward(1, {}) for row, i in enumerate(b.ids)}
     shards = student.ranks.gather(raw_gradient(step, metrics=logged))[: student.shard_count]

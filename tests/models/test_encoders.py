@@ -10,6 +10,7 @@ from transformers import AutoModel, AutoTokenizer, UMT5EncoderModel
 
 from models.encoders.dino import Dino
 from models.encoders.preprocess import IMAGENET_DEVIATION, IMAGENET_MEAN, evenly_spaced, reduce_tokens
+from models.encoders.texture import Texture
 from models.encoders.videomae import VideoMAEv2
 from models.encoders.vjepa2 import VJepa2
 from models.encoders.wan_latent import WanLatent
@@ -147,3 +148,14 @@ def test_wan_features_are_diffusers_block_on_clean_latents_and_the_videos_own_te
     network(latents, torch.full((2,), 300.0), text)
     (found,) = WanLatent(str(small_models / "wan"), [1], noised=False, own_text=True)(latents, text)
     torch.testing.assert_close(found, seen[0])
+
+
+def test_texture_tells_grain_from_flicker_and_ignores_position():
+    still = torch.zeros(1, 3, 3, 16, 16)
+    still[..., 4:8, 4:8] = 1
+    (plain,), (moved,) = Texture()(still), Texture()(still.roll((3, 5), (3, 4)))
+    torch.testing.assert_close(plain, moved)
+    assert plain[0, 0, 0] == pytest.approx(8 / (16 * 15), rel=1e-3)  # two edges of four pixels
+    (grainy,) = Texture()(still + 0.01 * torch.randn(16, 16))
+    assert grainy[..., :3].min() > 0.5 > 0.05 > grainy[..., 9:12].max()
+    assert not grainy[..., 24:].any()

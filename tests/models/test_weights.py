@@ -95,7 +95,7 @@ def test_round_trip_is_bit_exact(state, capsys):
         assert_identical(torch.load("back.pt", weights_only=True)[key], sets["generator_ema"])
     assert json.loads(Path("folder/reelmatch.json").read_text())["sampler"]["levels"] == [1, 0.75, 0.5, 0.25]
     assert "overwrite=true" in refusal(capsys, export.main, ["source=back.pt", "key=generator", "out=folder"])
-    assert "not an earlier export" in refusal(capsys, export.main, ["source=folder", "out=.", "overwrite=true"])
+    assert "not an earlier export" in refusal(capsys, export.main, ["source=folder", "out=in.pt", "overwrite=true"])
 
 
 def test_loading_is_strict(state):

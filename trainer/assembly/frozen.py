@@ -28,6 +28,7 @@ class FrozenNetworks:
     extractor: FeatureExtractor  # training encoders, judges and pixel statistics
     weights: dict[str, float]  # of the entries in the loss
     landmarks: dict[str, int | None]
+    bandwidths: dict[str, float | None]
     judges: list[str]
     rewards: dict[str, Any]  # plug-ins by entry, which is `reward/<name>`
 
@@ -76,7 +77,8 @@ def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
     )
     weights, landmarks = _loss_entries(config, encoders)
     space = config.continuation.space
-    trainable = [entry for name in config.encoder for entry in entry_names(name, encoders[name])]
+    bandwidths = {e: spec.bandwidth for name, spec in config.encoder.items() for e in entry_names(name, encoders[name])}
+    trainable = list(bandwidths)
     if space not in (None, LATENTS, *trainable):
         raise UserError(f"continuation.space={space} must be null, {LATENTS}, or one of {', '.join(trainable)}.")
     judges = [entry for name in config.judge for entry in entry_names(name, encoders[name])]
@@ -84,7 +86,7 @@ def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
         f"reward/{name}": RewardPlugin(f"reward.{name}", instantiate(f"reward.{name}", spec)).to(dtype).to(place)
         for name, spec in config.reward.items()
     }
-    return FrozenNetworks(codec, decoder, extractor, weights, landmarks, judges, rewards)
+    return FrozenNetworks(codec, decoder, extractor, weights, landmarks, bandwidths, judges, rewards)
 
 
 def _encoder(key: str, spec: Component) -> Any:

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def wanted_summaries(frozen: FrozenNetworks) -> dict[str, Wanted]:
-    wanted = {entry: Wanted(frozen.landmarks[entry]) for entry in frozen.weights}
+    wanted = {entry: Wanted(frozen.landmarks[entry], bandwidth=frozen.bandwidths[entry]) for entry in frozen.weights}
     return wanted | {entry: Wanted(1, judge=True) for entry in frozen.judges}
 
 

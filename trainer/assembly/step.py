@@ -1,8 +1,10 @@
 """The updates of each stage, from their parts."""
 
+import math
 from dataclasses import dataclass
 
-from trainer.assembly.components import instantiate
+from losses.protocols import FeatureLoss
+from trainer.assembly.components import construct, instantiate
 from trainer.assembly.frozen import FrozenNetworks, home
 from trainer.assembly.videos import build_maker
 from trainer.checkpoint.ema import Ema
@@ -77,6 +79,14 @@ def build_stages(
     return Stages(config, pipeline, ema, [continuation(LATENTS, config.adapt.clips, True)], objectives)
 
 
+def _loss(config: Config, plan: BatchPlan) -> FeatureLoss:
+    """Videos of one exit step have consecutive positions, so comparing them alone is comparing blocks."""
+    arguments, group = config.loss.arguments, math.gcd(plan.population, plan.gradient) // plan.groups
+    if config.loss.by_exit and not arguments.get("block") and plan.groups > 1 and group > 1:
+        arguments["block"] = group
+    return construct("loss", config.loss.target, arguments)
+
+
 def _fresh_videos(
     config: Config, pipeline: Pipeline, references: References, pacer: Pacer, tolerance: float
 ) -> FreshVideos:
@@ -85,7 +95,7 @@ def _fresh_videos(
     losses: list[VideoLoss] = []
     if config.loss.enabled:
         independent = batch.reference_rows if config.loss.references == "independent" else None
-        losses.append(Matching(references, instantiate("loss", config.loss), plan, ranks, independent))
+        losses.append(Matching(references, _loss(config, plan), plan, ranks, independent))
     if weights := {f"reward/{name}": reward.weight for name, reward in config.reward.items() if reward.weight}:
         losses.append(Rewards(weights, ranks))
     return FreshVideos(

@@ -63,7 +63,8 @@ class Composition:
                 return compose(self.name, self.overrides, return_hydra_config=True)
         except UNREADABLE as error:
             if unknown := re.match(r"Could not override '(.+?)'", str(error)):
-                raise UserError(unknown_key(unknown[1], self._known_keys())) from error
+                known = [key for key in self._known_keys() if key != unknown[1]]
+                raise UserError(unknown_key(unknown[1], known)) from error
             raise UserError(_explanation(error)) from error
 
     def _known_keys(self) -> list[str]:

@@ -37,7 +37,7 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def deciding(tree: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that can change the result, flattened."""
-    flat = {key: value for key, value in flattened(tree).items() if not matches(key, NEUTRAL)}
+    flat = {key: value for key, value in flattened(tree).items() if value is not None and not matches(key, NEUTRAL)}
     idle = flat.get("adapt.when") == "never"
     return {key: value for key, value in flat.items() if key == "adapt.when" or not (idle and matches(key, ["adapt"]))}
 

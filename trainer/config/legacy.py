@@ -8,7 +8,7 @@ ADAMW = "trainer.update.optimizers.AdamW"
 # Every key that the first release lacked, with the value that keeps its behaviour. Add each new key here.
 LEGACY_VALUES: dict[str, Any] = {
     "data": {"validation": None},
-    "loss": {"kernel": "gaussian"},
+    "loss": {"kernel": "gaussian", "by_exit": False},
     "optimizer": {"_target_": ADAMW},
     "reward": {},
     "adapt": {

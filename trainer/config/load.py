@@ -30,9 +30,19 @@ def settled(overrides: Sequence[str]) -> tuple[Config, Composition | None]:
     if (run := last_text(overrides, "resume")) not in (None, "null"):
         return _resumed(str(value_of(f"resume={run}") or ""), [o for o in overrides if key_of(o) != "resume"]), None
     composition = Composition.of("train", overrides)
-    config = _composed(composition, overrides)
-    released = _as_released(config, overrides)
-    return (released, None) if released else (config, composition)
+    try:
+        config = _composed(composition, overrides)
+    except UserError:
+        # The first release may have accepted this command. Then it is good for the run that it made.
+        if (released := _as_released(overrides)) and _changes(released) == 0:
+            return released, None
+        raise
+    # A run of the first release goes on as that release read the command, if that is nearer to what it stored.
+    if (changes := _changes(config)) and (released := _as_released(overrides)):
+        then = _changes(released)
+        if then is not None and then < changes:
+            return released, None
+    return config, composition
 
 
 def _resumed(run: str, overrides: list[str]) -> Config:
@@ -46,17 +56,19 @@ def _resumed(run: str, overrides: list[str]) -> Config:
     return stored_config(stored, [o for o in overrides if not key_of(o).startswith("hydra.") or "searchpath" in o])
 
 
-def _as_released(config: Config, overrides: Sequence[str]) -> Config | None:
-    """What the command meant to the first release, if that is nearer to the run in its folder than today's meaning."""
+def _as_released(overrides: Sequence[str]) -> Config | None:
+    if not (last_text(overrides, CONFIG_PATH) or last_text(overrides, CONFIG_NAME)):
+        with suppress(UserError):  # a command that the release did not have
+            return _composed(Composition.of("released", overrides, RELEASE_1, choices_win=False), overrides)
+    return None
+
+
+def _changes(config: Config) -> int | None:
+    """How many settings differ from those of the run in its folder; None if there is no such run to read."""
     folder = RunFolder(Path(config.run.dir))
-    with suppress(UserError):  # a damaged config, or a command that the release did not have
-        stored = deciding(completed(relocated(folder.config(), folder.path))) if folder.exists else None
-        if stored and (changes := differences(stored, deciding(config.plain()))):
-            if last_text(overrides, CONFIG_PATH) or last_text(overrides, CONFIG_NAME):
-                return None
-            released = _composed(Composition.of("released", overrides, RELEASE_1, choices_win=False), overrides)
-            if len(differences(stored, deciding(released.plain()))) < len(changes):
-                return released
+    with suppress(UserError, OSError):
+        stored = completed(relocated(folder.config(), folder.path))
+        return len(differences(deciding(stored), deciding(config.plain())))
     return None
 
 

@@ -112,6 +112,7 @@ class CodecSettings(Component):
 class EncoderSettings(Component):
     weight: NonNegative | list[NonNegative] = 1.0
     landmarks: Videos | None = None
+    bandwidth: Width | None = None  # in place of loss.bandwidth
 
 
 class RewardSettings(Component):
@@ -120,6 +121,7 @@ class RewardSettings(Component):
 
 class Loss(Component):
     enabled: bool
+    by_exit: bool
     monte_carlo_share: Annotated[Number, Field(ge=0, le=1)] | Literal["auto"]
     references: Literal["matched", "independent"]
     landmarks: Videos | None

@@ -90,7 +90,12 @@ def autograd_cotangents(comparison: Comparison, selected: int, loss: MMDLoss, ro
 
 
 def require_comparable(config: Config) -> None:
-    plain = config.loss.enabled and not config.loss.arguments.get("block") and not config.train.anchor
+    plain = (
+        config.loss.enabled
+        and not config.loss.arguments.get("block")
+        and not config.train.anchor
+        and not config.loss.by_exit
+    )
     if not plain or config.continuation.space or config.sampler.window or config.reward:
         raise UserError(
             "The released procedure has no continuation, reward, anchor, window or blocks. Add baseline=false."

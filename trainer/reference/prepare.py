@@ -39,6 +39,7 @@ class Wanted:
 
     landmarks: int | None
     judge: bool = False
+    bandwidth: float | None = None
 
 
 @dataclass(frozen=True)
@@ -288,7 +289,13 @@ class Preparation:
                     f"{available} training clips are too few for the {landmarks} landmarks of {entry}. "
                     f"Add clips, or set loss.landmarks={available} or less."
                 )
-            own = Recipe(landmarks, loss.bandwidth, loss.bandwidth_multiples, loss.prompt_bandwidth, loss.kernel)
+            own = Recipe(
+                landmarks,
+                summary.bandwidth or loss.bandwidth,
+                loss.bandwidth_multiples,
+                loss.prompt_bandwidth,
+                loss.kernel,
+            )
             recipes[entry] = Recipe(1, 1.0, (1.0,), 1.0) if summary.judge else own
         return recipes
 

@@ -11,6 +11,7 @@ from trainer.config.identity import deciding, differences, flattened
 from trainer.config.legacy import completed
 from trainer.config.load import load_config
 from trainer.config.stored import stored_config
+from trainer.errors import UserError
 from trainer.storage.run_folder import RunFolder
 
 RELEASED = json.loads((ROOT / "tests/data/v1/commands.json").read_text())
@@ -45,3 +46,12 @@ def test_only_the_users_own_change_differs_and_a_new_run_gets_todays_settings():
 
 def test_the_released_student_is_unchanged():
     assert open_weights("bundled:demo_warm_start").digest() == "90f2698d4ce798ca"
+
+
+def test_14b_needs_its_checkpoint_named_unless_it_resumes_a_run_that_went_without():
+    with pytest.raises(UserError, match=r"Missing generator\.checkpoint"):
+        load_config(["experiment=wan_14b"])
+    stored = next(r for r in RELEASED if r["command"][0] == "experiment=wan_14b")["config"]
+    inherited = stored["generator"] | {"checkpoint": load_config(["experiment=wan_1_3b"]).generator.checkpoint}
+    leave_run({"config": stored | {"generator": inherited, "run": stored["run"] | {"dir": "runs/wan_14b"}}})
+    assert load_config(["experiment=wan_14b"]).generator.checkpoint.endswith("ode_init.pt")

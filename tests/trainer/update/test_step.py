@@ -172,3 +172,17 @@ def test_gradient_sets_count_tied_weights_once_filter_and_clip():
     everything = GradientSet.take(parameters, Ranks(CPU)).to("cpu")
     assert everything.clip(1.0) == 5
     assert everything.clip(2.0) == pytest.approx(1)
+
+
+def test_by_exit_is_the_mean_of_each_exit_groups_own_mmd(bank):
+    step, logged = (
+        smoke_step(bank, *FLOAT64, "loss=nystrom", "loss.by_exit=true", "batch={gradient:8,exit_groups:2,micro:4}"),
+        {},
+    )
+    (fresh,), values = step.objectives, []
+    references = fresh.losses[0].references
+    for batch in fresh.forward(1, logged):
+        rows = references.spaces["pixels"].points(batch.features["pixels"].flatten(1), None).features
+        values.append(float(oracles.mmd(rows, None, references.targets["pixels"], diagonal=True)))
+    assert [batch.exit_index for batch in fresh.work(1)] in ([0, 1], [1, 0])
+    assert logged["mmd/pixels"] == pytest.approx(sum(values) / 2)
