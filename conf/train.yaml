@@ -31,11 +31,20 @@ video:
   width: 832
   fps: 16
 
+captioner:                        # for clips that have no caption; it writes captions.jsonl in the bank, once
+  enabled: false
+  model: Qwen/Qwen3-VL-8B-Instruct  # any image-and-text chat model of transformers
+  frames: 4                       # of a clip, shown to it in order
+  instruction: These are frames of one video, in order. Describe the video in two sentences - the subject, what it does, the setting, and how the camera moves.
+  max_tokens: 120
+
 batch:
   population: 256                 # B: videos in the loss, over all ranks
   gradient: 128                   # b: those that are differentiated
   reference: null                 # rows of the reference minibatch; null is b
   exit_groups: null               # groups that share an exit step; null is one for each step
+  chunks: null                    # differentiate this many random chunks of each video, rescaled; null is all
+  immediate: false                # differentiate each video straight after its rollout, against the other B - b
   micro: 1                        # videos a rank handles at once
   micro_replay: null              # the same for each stage; null is `micro`
   micro_decode: null
@@ -53,9 +62,16 @@ adapt:                            # a first stage of flow matching on the refere
   reach: 0.5                      # they are, if their `reach` is below this
   updates: 100
   clips: 16                       # real clips an update, over all ranks
+  levels: schedule                # the sampler's noise levels, or `uniform`
   eval_every: ${eval.every}
   optimizer:                      # choose one with optimizer@adapt.optimizer=muon
     horizon: ${adapt.updates}
+
+picture:
+  share: 0.0                      # of the videos, that start from the first frame of their caption's clip
+
+long:
+  frames: null                    # roll out up to this length, and match a window of video.frames at a random place
 
 continuation:
   space: null                     # null is off; `latents`; or an encoder, such as videomae_v2.24
@@ -74,7 +90,9 @@ ema:
 eval:
   every: 10                       # also at update 0 and at the end; 0 is only those
   videos: 64
+  frames: ${long.frames}          # score windows of videos this long; null is video.frames
   previews: 4                     # captions with saved videos
+  prompts: null                   # a file of prompts to preview in their place
   seed: 0
   weights: raw                    # raw or ema: which are scored, and kept as the best
   metric: mmd                     # the score that picks the best state

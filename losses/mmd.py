@@ -98,14 +98,20 @@ def _pull_back(slopes: list[Tensor], sets: list[Points], selected: Tensor) -> Te
     return cotangents
 
 
-def unbiased_mmd(kernel: Kernel, distances: tuple[Tensor, Tensor, Tensor], origins: tuple[Tensor, Tensor]) -> float:
+def unbiased_mmd(
+    kernel: Kernel,
+    distances: tuple[Tensor, Tensor, Tensor],
+    origins: tuple[Tensor, Tensor],
+    y_weights: Tensor | None = None,
+) -> float:
     """The U-statistic from the (x,x), (x,y) and (y,y) squared distances.
 
     Rows of one origin, such as two videos made from one clip's caption, are not
     independent, so those pairs are left out along with the diagonal.
     """
-    x, y = origins
-    means = [
-        kernel(block)[a[:, None] != b].mean() for block, (a, b) in zip(distances, [(x, x), (x, y), (y, y)], strict=True)
-    ]
+    x, y = ((ids, torch.ones(len(ids)) if w is None else w) for ids, w in zip(origins, (None, y_weights), strict=True))
+    means = []
+    for block, ((a, a_weights), (b, b_weights)) in zip(distances, [(x, x), (x, y), (y, y)], strict=True):
+        weights = (a[:, None] != b) * a_weights[:, None] * b_weights
+        means.append((kernel(block) * weights).sum() / weights.sum())
     return float(means[0] - 2 * means[1] + means[2])

@@ -45,6 +45,7 @@ class NystromFit:
     clusters: Clusters
     coefficients: Tensor  # beta, [landmarks]
     reference_mean: float  # k_rr
+    gram: Tensor  # the kernel between the landmarks, with the ridge
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class SummaryError:
 
     squared_bias: float  # of the Nystrom estimate
     variance: float  # of a Monte Carlo estimate from one reference
+
+    @classmethod
+    def of(cls, estimate: Tensor, mean: Tensor, mean_square: Tensor) -> "SummaryError":
+        """From the estimate at each clip, and the first two moments of its kernel over the references."""
+        return cls(float((estimate - mean).square().mean()), float((mean_square - mean.square()).clamp_min(0).mean()))
 
     def best_share(self, references: int) -> float:
         """The Monte Carlo share with the least squared error for a minibatch of this size."""
@@ -66,23 +72,25 @@ def strips(distances: Distances, rows: int) -> Iterator[tuple[slice, Tensor]]:
         yield span, distances[span]
 
 
-def fit_nystrom(distances: Distances, kernel: Kernel, landmarks: int, rows: int) -> NystromFit:
-    """Fit landmarks by k-means, then beta and k_rr, reading `rows` rows at a time."""
+def fit_nystrom(
+    distances: Distances, kernel: Kernel, landmarks: int, rows: int, weights: Tensor | None = None
+) -> NystromFit:
+    """Fit landmarks by k-means, then beta and k_rr, reading `rows` rows at a time. `weights` add up to 1."""
     clusters = k_means(distances, landmarks, rows)
     count = len(clusters.sizes)
+    weights = torch.full((len(distances),), 1 / len(distances), dtype=torch.float64) if weights is None else weights
     between = torch.zeros(count, count, dtype=torch.float64)
-    kernel_sums = torch.zeros(count, dtype=torch.float64)
-    pair_sum = 0.0
+    kernel_means = torch.zeros(count, dtype=torch.float64)
+    reference_mean = 0.0
     for span, strip in strips(distances, rows):
         to_landmarks = clusters.distances_from(strip)
         between.index_add_(0, clusters.labels[span], to_landmarks)
-        kernel_sums += kernel(to_landmarks).sum(0)
-        pair_sum += float(kernel(strip).sum())
+        kernel_means += weights[span] @ kernel(to_landmarks)
+        reference_mean += float(weights[span] @ kernel(strip) @ weights)
     between.div_(clusters.sizes[:, None]).sub_(clusters.spreads[:, None]).clamp_min_(0).fill_diagonal_(0)
     gram = kernel(between)
     gram.diagonal().add_(RIDGE)
-    coefficients = torch.linalg.solve(gram, kernel_sums / len(distances))
-    return NystromFit(clusters, coefficients, pair_sum / len(distances) ** 2)
+    return NystromFit(clusters, torch.linalg.solve(gram, kernel_means), reference_mean, gram)
 
 
 def k_means(distances: Distances, count: int, rows: int) -> Clusters:
@@ -118,12 +126,13 @@ def _clusters(labels: Tensor, distances: Distances, rows: int) -> Clusters:
     return Clusters(labels, sizes, within / (2 * sizes**2))
 
 
-def summary_error(fit: NystromFit, kernel: Kernel, held_out: Distances, rows: int) -> SummaryError:
-    """Compare the summary with the exact kernel mean at each held-out clip."""
-    squared_bias = variance = 0.0
+def summary_error(
+    fit: NystromFit, kernel: Kernel, held_out: Distances, rows: int, weights: Tensor | None = None
+) -> SummaryError:
+    """Compare the summary with the exact kernel mean, over references of these `weights`, at each held-out clip."""
+    moments = []
     for _, strip in strips(held_out, rows):
         exact = kernel(strip)
-        estimate = kernel(fit.clusters.distances_from(strip)) @ fit.coefficients
-        squared_bias += float((estimate - exact.mean(1)).square().sum())
-        variance += float(exact.var(1, correction=0).sum())
-    return SummaryError(squared_bias / len(held_out), variance / len(held_out))
+        means = [values.mean(1) if weights is None else values @ weights for values in (exact, exact.square())]
+        moments.append(torch.stack([kernel(fit.clusters.distances_from(strip)) @ fit.coefficients, *means]))
+    return SummaryError.of(*torch.cat(moments, 1))

@@ -1,5 +1,6 @@
 """The keys and values of a video's past, in buffers allocated once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,13 +14,16 @@ class KVCache:
     Not a dataclass or dict: FSDP copies those on the way into a module, which loses writes.
     """
 
-    def __init__(self, text: Tensor, capacity: int, sink: int = 0) -> None:
+    def __init__(self, text: Tensor, capacity: int, sink: int = 0, span: int | None = None) -> None:
         self.text = text  # [batch, positions, width]
         self.capacity = capacity
         self.sink = sink
+        self.span = span  # the sink follows, so that it and the newest frame are within this many frames
         self.position = 0  # latent frames written so far
         self.text_states: dict[int, tuple[Tensor, Tensor]] = {}
         self._buffers: dict[int, list[Tensor]] = {}
+        self._sink_keys: dict[int, Tensor] = {}  # as written; rotating the buffer again and again would round them away
+        self._sink_shift = 0
 
     def extend(self, layer: int, position: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Place a chunk's [batch, frames, tokens, heads, width] states; return all it may attend to.
@@ -38,6 +42,16 @@ class KVCache:
         runs, visible = self._runs(frames), min(position + frames, self.capacity)
         keys, values = self._buffers[layer]
         return _Place.apply(key, keys, runs, visible), _Place.apply(value, values, runs, visible)
+
+    def move_sink(self, frames: int, moved: Callable[[Tensor, int], Tensor]) -> None:
+        """Before a call on the next `frames`. `moved` gives keys as they would be some frames later."""
+        shift = max(0, self.position + frames - self.span) if self.span and self.sink else 0
+        if shift != self._sink_shift:
+            for layer, (keys, _) in self._buffers.items():
+                if layer not in self._sink_keys:
+                    self._sink_keys[layer] = keys[:, : self.sink].clone()
+                keys[:, : self.sink] = moved(self._sink_keys[layer], shift)
+            self._sink_shift = shift
 
     def advance(self, frames: int) -> None:
         self.position += frames

@@ -17,6 +17,7 @@ class Generator(Protocol):
     def __call__(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
         """Predict `noise - clean` for the chunk at the cache's position.
 
+        `timestep` is [batch]. A class that sets `takes_frame_timesteps` is given [batch, frames] beside a picture.
         With `write`, record the chunk as the past instead; the result is then meaningless.
         """
 
@@ -53,18 +54,24 @@ class Reward(Protocol):
 
 
 class Decoder(Frozen, Protocol):
-    """The first latent frame gives one pixel frame, each later one `time_stride`. Pixels are RGB in [0, 1]."""
+    """The first latent frame gives one pixel frame, each later one `time_stride`. Pixels are RGB in [0, 1].
+
+    One whose frames depend on `memory` earlier latent frames takes those as `lead`, to decode from mid-video.
+    """
 
     channels: int
     time_stride: int
     space_stride: int
+    memory: int
 
-    def decode(self, latents: Tensor) -> Tensor: ...
+    def decode(self, latents: Tensor, lead: Tensor | None = None) -> Tensor: ...
 
     def stream(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
         """Decode consecutive chunks as they arrive."""
 
-    def pull_back(self, latents: Tensor, cotangent: Tensor, observe: FrameObserver | None = None) -> Tensor:
+    def pull_back(
+        self, latents: Tensor, cotangent: Tensor, observe: FrameObserver | None = None, lead: Tensor | None = None
+    ) -> Tensor:
         """Turn a pixel cotangent into a latent cotangent, showing `observe` the frames it decodes."""
 
 

@@ -12,6 +12,7 @@ class Schedule:
     chunk_frames: int = 3  # latent frames
     window: int | None = None  # latent frames attended to, the chunk and the sink included
     sink: int = 0  # first latent frames that never leave the window
+    span: int | None = None  # the sink follows the newest frame, so that both are within this many latent frames
     context_sigma: float = 0.0  # noise on a chunk as it enters the cache, in training
     refine: bool = False  # at inference too, after one more denoising call at that level
 
@@ -30,6 +31,8 @@ class Schedule:
                 f"window ({self.window}) counts the sink and the current chunk, "
                 f"so it must be at least {self.sink + self.chunk_frames}"
             )
+        if self.span is not None and self.span < (self.window or self.sink + self.chunk_frames):
+            raise ValueError(f"span ({self.span}) must be at least the window")
 
     def shifted(self, level: float) -> float:
         return self.shift * level / (1 + (self.shift - 1) * level)

@@ -3,8 +3,11 @@
 defaults:
   - override /codec: tiny
   - override /encoder: [videomae_v2, wan_latent]
+  - override /encoder@judge: [resnet50]
   - override /loss: nystrom
 
+judge:
+  resnet50: {optional: true}
 generator:
   checkpoint: ${wan}
 sampler:

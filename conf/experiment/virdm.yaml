@@ -3,8 +3,11 @@
 defaults:
   - override /codec: tiny
   - override /encoder: [vjepa2]
+  - override /encoder@judge: [resnet50]
   - override /loss: nystrom
 
+judge:
+  resnet50: {optional: true}
 generator:
   checkpoint: zhuhz22/Causal-Forcing/chunkwise/causal_ode.pt
 sampler:

@@ -20,6 +20,7 @@ class StreamingDecoder(nn.Module):
     channels: int
     time_stride: int
     space_stride: int
+    memory: int  # earlier latent frames that can affect a frame
     small_state = False  # if so, the exact gradient holds every frame's state and recomputes less
 
     def __init__(self, gradient: str) -> None:
@@ -39,11 +40,25 @@ class StreamingDecoder(nn.Module):
                 frames, state = self.step(latent, state)
                 yield frames
 
-    def decode(self, latents: Tensor) -> Tensor:
-        return torch.cat(list(self.stream([latents])), 2)
+    def decode(self, latents: Tensor, lead: Tensor | None = None) -> Tensor:
+        """After a `lead`, the first latent frame gives only its last picture, so the length is as ever."""
+        state, parts = self._after(lead), []
+        for latent in latents.split(1, 2):
+            frames, state = self.step(latent, state)
+            parts.append(frames if parts else frames[:, :, -1:])
+        return torch.cat(parts, 2)
 
     @torch.no_grad()
-    def pull_back(self, latents: Tensor, cotangent: Tensor, observe: FrameObserver | None = None) -> Tensor:
+    def _after(self, lead: Tensor | None) -> State:
+        state: State = []
+        for latent in () if lead is None else lead.split(1, 2):
+            state = self.step(latent, state)[1]
+        return state
+
+    @torch.no_grad()
+    def pull_back(
+        self, latents: Tensor, cotangent: Tensor, observe: FrameObserver | None = None, lead: Tensor | None = None
+    ) -> Tensor:
         result = torch.empty_like(latents)
 
         def differentiate(index: int, state: State, later: StateCotangent) -> tuple[State, StateCotangent]:
@@ -52,6 +67,7 @@ class StreamingDecoder(nn.Module):
             state = [s.detach().requires_grad_(self.exact) if isinstance(s, Tensor) else s for s in state]
             with torch.enable_grad():
                 frames, after = self.step(latent, state)
+                frames = frames if index else frames[:, :, -1:]
             if observe is not None:
                 observe(span, frames.detach())
             carried = [(s, c) for s, c in zip(after, later, strict=False) if c is not None and s.requires_grad]
@@ -62,9 +78,9 @@ class StreamingDecoder(nn.Module):
             return after, [s.grad if isinstance(s, Tensor) else None for s in state]
 
         if self.exact:
-            self._reverse(latents, range(latents.shape[2]), [], [], differentiate)
+            self._reverse(latents, range(latents.shape[2]), self._after(lead), [], differentiate)
         else:
-            state: State = []
+            state = self._after(lead)
             for index in range(latents.shape[2]):
                 state = differentiate(index, state, [])[0]
         return result

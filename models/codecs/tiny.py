@@ -1,4 +1,4 @@
-"""The tiny decoder for Wan2.1 latents, in the layout of madebyollin's taew2_1 weights."""
+"""The tiny decoders for Wan's latents, in the layout of madebyollin's taehv weights."""
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +11,6 @@ from models.errors import ModelError
 from models.hub import RANDOM, digest_files, locate, seeded
 from models.protocols import Fingerprint
 
-FILE_NAME = "taew2_1.safetensors"
 PREFIX = "decoder."
 
 
@@ -63,20 +62,20 @@ class _Enlarge(nn.Module):
         )
 
 
-def published_layers(width: int) -> nn.Sequential:
+def published_layers(width: int, channels: int = 16, patch: int = 1) -> nn.Sequential:
     """Random layers, numbered as the file's `decoder.` weights are."""
     widths = (4 * width, 2 * width, width, width)
     with seeded(0):
-        layers = [_SoftClamp(), _convolution(TinyDecoder.channels, widths[0]), nn.ReLU()]
+        layers = [_SoftClamp(), _convolution(channels, widths[0]), nn.ReLU()]
         for inputs, outputs, factor in zip(widths, widths[1:], (1, 2, 2), strict=False):
             layers += [_Memory(inputs) for _ in range(3)]
             layers += [nn.Upsample(scale_factor=2), _Grow(inputs, factor), _convolution(inputs, outputs, False)]
-        return nn.Sequential(*layers, nn.ReLU(), _convolution(width, 3))
+        return nn.Sequential(*layers, nn.ReLU(), _convolution(width, 3 * patch**2))
 
 
-def _load(layers: nn.Sequential, model: str) -> str:
-    file = locate(model, files=[FILE_NAME])
-    file = file / FILE_NAME if file.is_dir() else file
+def _load(layers: nn.Sequential, model: str, file_name: str) -> str:
+    file = locate(model, files=[file_name])
+    file = file / file_name if file.is_dir() else file
     try:
         weights = {name.removeprefix(PREFIX): w for name, w in load_file(file).items() if name.startswith(PREFIX)}
         for name, module in layers.named_children():
@@ -85,7 +84,7 @@ def _load(layers: nn.Sequential, model: str) -> str:
         layers.load_state_dict(weights)
     except (OSError, KeyError, RuntimeError, SafetensorError) as error:
         reason = str(error).splitlines()[0]
-        raise ModelError(f"{file} is not the {FILE_NAME} of madebyollin/taehv ({reason}).") from error
+        raise ModelError(f"{file} is not the {file_name} of madebyollin/taehv ({reason}).") from error
     return digest_files([file])
 
 
@@ -106,11 +105,14 @@ class TinyDecoder(StreamingDecoder):
     time_stride = 4
     space_stride = 8
     small_state = True
+    memory = 9  # each memory block looks one frame back
+    patch = 1
+    file_name = "taew2_1.safetensors"
 
     def __init__(self, model: str, gradient: str = "exact", width: int = 64) -> None:
         super().__init__(gradient)
-        layers = published_layers(width)
-        self.weights = RANDOM if model == RANDOM else _load(layers, model)
+        layers = published_layers(width, self.channels, self.patch)
+        self.weights = RANDOM if model == RANDOM else _load(layers, model, self.file_name)
         self.decoder = _folded(layers)
         self.eval().requires_grad_(False)
 
@@ -129,5 +131,15 @@ class TinyDecoder(StreamingDecoder):
                 hidden = layer(hidden, torch.cat((before, frames[:, :-1]), 1).flatten(0, 1))
             else:
                 hidden = layer(hidden)
+        hidden = F.pixel_shuffle(hidden, self.patch) if self.patch > 1 else hidden
         frames = hidden.unflatten(0, (batch, -1)).transpose(1, 2).clamp(0, 1)
         return (frames if state else frames[:, :, -1:]), carried
+
+
+class TinyDecoder22(TinyDecoder):
+    """For Wan2.2 TI2V-5B."""
+
+    channels = 48
+    space_stride = 16
+    patch = 2
+    file_name = "taew2_2.safetensors"

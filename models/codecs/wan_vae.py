@@ -1,10 +1,11 @@
-"""The Wan2.1 VAE on the generator's normalised latents."""
+"""Wan's VAEs on the generator's normalised latents."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from diffusers import AutoencoderKLWan
+from diffusers.models.autoencoders.autoencoder_kl_wan import unpatchify
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -18,13 +19,16 @@ from models.protocols import Fingerprint
 class WanVAE(StreamingDecoder):
     time_stride = 4
     space_stride = 8
+    memory = 39  # each convolution in time looks two frames back, at its own rate
+    patch = 1  # pixels a side that the network takes as channels
+    version = "Wan2.1"
     mean: Tensor
     deviation: Tensor
 
     def __init__(self, model: str, gradient: str = "truncated", architecture: Mapping[str, Any] | None = None) -> None:
         super().__init__(gradient)
         self.source = Pretrained(model, architecture, subfolder="vae")
-        self.vae = _load(self.source).eval().requires_grad_(False)
+        self.vae = _load(self.source, self.patch, self.version).eval().requires_grad_(False)
         config = self.vae.config
         self.channels = config.z_dim
         self.vae.clear_cache()
@@ -40,6 +44,7 @@ class WanVAE(StreamingDecoder):
         carried = list(state) or [None] * self.slots
         hidden = self.vae.post_quant_conv((latent * self.deviation + self.mean).to(self.mean.dtype))
         frames = self.vae.decoder(hidden, feat_cache=carried, feat_idx=[0], first_chunk=not state)
+        frames = unpatchify(frames, self.patch)
         return (frames.clamp(-1, 1) + 1) / 2, carried
 
     def encode(self, videos: Tensor) -> Tensor:
@@ -47,13 +52,26 @@ class WanVAE(StreamingDecoder):
         return (latents.to(videos.dtype) - self.mean) / self.deviation
 
 
-def _load(source: Pretrained) -> Any:
+class Wan22VAE(WanVAE):
+    """Of Wan2.2 TI2V-5B."""
+
+    space_stride = 16
+    patch = 2
+    version = "Wan2.2 5B"
+
+
+def _load(source: Pretrained, patch: int, version: str) -> Any:
     if source.folder is None:
         with seeded(0):
-            return AutoencoderKLWan(**source.architecture)
+            channels = source.architecture.get("z_dim", 16)
+            plain = {} if channels == 16 else {"latents_mean": [0.0] * channels, "latents_std": [1.0] * channels}
+            return AutoencoderKLWan(**plain | source.architecture)
     config = read_config(source.folder)
-    if config.get("_class_name") != "AutoencoderKLWan" or config.get("patch_size"):
-        raise ModelError(f"{source.name} is not a Wan2.1 VAE in diffusers' layout, such as the `vae` folder of one.")
+    if config.get("_class_name") != "AutoencoderKLWan" or (config.get("patch_size") or 1) != patch:
+        raise ModelError(
+            f"{source.name} is not a {version} VAE in diffusers' layout, such as the `vae` folder of one. "
+            "Wan2.1 takes codec=wan_vae or tiny, and Wan2.2 5B codec=wan22_vae or tiny22."
+        )
     try:
         vae, report = AutoencoderKLWan.from_pretrained(source.folder, use_safetensors=True, output_loading_info=True)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:

@@ -18,6 +18,7 @@ class YUVCodec(nn.Module):
     channels = 6
     time_stride = 1
     space_stride = 2
+    memory = 0
 
     def __init__(self, gain: float = 5.0, offset: float = 0.1) -> None:
         """`gain` and the luma `offset` bring the latents near unit variance and zero mean."""
@@ -35,7 +36,7 @@ class YUVCodec(nn.Module):
         latents = self.gain * torch.cat((F.pixel_unshuffle(luma - self.offset, 2), chroma), 1)
         return latents.unflatten(0, (len(videos), -1)).transpose(1, 2)
 
-    def decode(self, latents: Tensor) -> Tensor:
+    def decode(self, latents: Tensor, lead: Tensor | None = None) -> Tensor:
         frames = latents.transpose(1, 2).flatten(0, 1) / self.gain
         luma = F.pixel_shuffle(frames[:, :4], 2) + self.offset
         blue, red = F.interpolate(frames[:, 4:], scale_factor=2).split(1, 1)
@@ -46,7 +47,9 @@ class YUVCodec(nn.Module):
     def stream(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
         return map(self.decode, chunks)
 
-    def pull_back(self, latents: Tensor, cotangent: Tensor, observe: FrameObserver | None = None) -> Tensor:
+    def pull_back(
+        self, latents: Tensor, cotangent: Tensor, observe: FrameObserver | None = None, lead: Tensor | None = None
+    ) -> Tensor:
         latents = latents.detach().requires_grad_()
         with torch.enable_grad():
             pixels = self.decode(latents)

@@ -1,4 +1,4 @@
-"""The Wan2.1 transformer, run one chunk at a time against a KV cache."""
+"""The Wan2.1 or Wan2.2 5B transformer, run one chunk at a time against a KV cache."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from diffusers.models.transformers.transformer_wan import WanTimeTextImageEmbedding
 from torch import Tensor, nn
 
-from models.generators.wan_block import CausalBlock, Halves, finish, modulate, project, wide
+from models.generators.wan_block import CausalBlock, Halves, finish, modulate, project, rotate, wide
 from models.kv_cache import KVCache
 from models.weights.wan import wan_layout
 
@@ -19,7 +19,8 @@ class CausalWan(nn.Module):
     """Takes the arguments, and has the parameter names, of diffusers' `WanTransformer3DModel`."""
 
     _no_split_modules = ("CausalBlock",)  # accelerate's FSDP units
-    description = "Wan2.1 text-to-video transformer"
+    takes_frame_timesteps = True
+    description = "Wan text-to-video transformer"
     layout = staticmethod(wan_layout)
 
     def __init__(
@@ -65,8 +66,9 @@ class CausalWan(nn.Module):
         embedder = self.condition_embedder
         patches, grid = self._patchify(latents)
         hidden = wide(F.linear(patches, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias))
-        time = wide(embedder.time_embedder(embedder.timesteps_proj(timestep).to(hidden.dtype)))
-        block_time = wide(embedder.time_proj(embedder.act_fn(time))).unflatten(1, (6, -1))
+        time = wide(embedder.time_embedder(embedder.timesteps_proj(timestep.flatten()).to(hidden.dtype)))
+        block_time = wide(embedder.time_proj(embedder.act_fn(time))).view(len(hidden), -1, 6, hidden.shape[-1])
+        cache.move_sink(grid[0], self._moved)
         rotation = self._rotation(cache.position, grid, hidden)
         # The text's keys and values are made once a video, unless they need a gradient.
         reuse_text = len(cache.text_states) == len(self.blocks) and not torch.is_grad_enabled()
@@ -78,8 +80,12 @@ class CausalWan(nn.Module):
             cache.advance(grid[0])
             return latents
 
-        shift, scale = (self.scale_shift_table + time[:, None]).unbind(1)
+        shift, scale = (self.scale_shift_table + time.view(len(hidden), -1, 1, hidden.shape[-1])).unbind(2)
         return self._unpatchify(self.proj_out(modulate(hidden, shift, scale, self.eps)), grid)
+
+    def _moved(self, keys: Tensor, frames: int) -> Tensor:
+        """Rotated keys, as if they were that many frames later."""
+        return rotate(wide(keys), self._rotation(frames, (1, 1, 1), wide(keys))).to(keys.dtype)
 
     def _patchify(self, latents: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
         """As a matrix product, the patch convolution is faster and deterministic."""

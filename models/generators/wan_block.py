@@ -31,7 +31,10 @@ class CausalBlock(WanTransformerBlock):
     def forward(
         self, hidden: Tensor, text: Tensor | None, time: Tensor, rotation: Tensor, cache: KVCache, states_only: bool
     ) -> Tensor:
-        """`hidden` is [batch, frames, tokens, width]. Without `text`, its cached keys and values are used."""
+        """`hidden` is [batch, frames, tokens, width], and `time` [batch, frames or 1, 6, width].
+
+        Without `text`, its cached keys and values are used.
+        """
         arguments = (hidden, text, time, rotation, cache, cache.position, states_only)
         if self.recompute and torch.is_grad_enabled():
             return checkpoint(self._run, *arguments, use_reentrant=False)
@@ -68,12 +71,12 @@ def project(
     block: CausalBlock, hidden: Tensor, time: Tensor, rotation: Tensor, with_query: bool
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     attention = block.attn1
-    shift, scale = (block.scale_shift_table[:, :2] + time[:, :2]).unbind(1)
+    shift, scale = (block.scale_shift_table[:, :2] + time[:, :, :2]).unbind(2)
     normed = _compute_dtype(modulate(hidden, shift, scale, block.norm1.eps))
     value = _heads(attention.to_v(normed), attention.heads)
 
     def rotated(linear: nn.Module, norm: nn.RMSNorm) -> Tensor:
-        return _rotate(_heads(_rms_norm(norm, linear(normed)), attention.heads), rotation).to(value.dtype)
+        return rotate(_heads(_rms_norm(norm, linear(normed)), attention.heads), rotation).to(value.dtype)
 
     query = rotated(attention.to_q, attention.norm_q) if with_query else None
     return query, rotated(attention.to_k, attention.norm_k), value
@@ -82,8 +85,8 @@ def project(
 def finish(
     block: CausalBlock, hidden: Tensor, attended: Tensor, time: Tensor, text_key: Tensor, text_value: Tensor
 ) -> Tensor:
-    gate, shift, scale, ffn_gate = (block.scale_shift_table[:, 2:] + time[:, 2:]).unbind(1)
-    hidden = torch.addcmul(hidden, block.attn1.to_out[0](attended), gate[:, None, None])
+    gate, shift, scale, ffn_gate = (block.scale_shift_table[:, 2:] + time[:, :, 2:]).unbind(2)
+    hidden = torch.addcmul(hidden, block.attn1.to_out[0](attended), gate[:, :, None])
 
     cross, norm = block.attn2, block.norm2
     assert isinstance(norm, nn.LayerNorm)
@@ -92,7 +95,7 @@ def finish(
     hidden = hidden + cross.to_out[0](_attend(query, text_key, text_value))
 
     update = block.ffn(modulate(hidden, shift, scale, block.norm3.eps))
-    return torch.addcmul(hidden, update, ffn_gate[:, None, None])
+    return torch.addcmul(hidden, update, ffn_gate[:, :, None])
 
 
 def wide(tensor: Tensor) -> Tensor:
@@ -102,7 +105,7 @@ def wide(tensor: Tensor) -> Tensor:
 
 def modulate(hidden: Tensor, shift: Tensor, scale: Tensor, eps: float) -> Tensor:
     normed = F.layer_norm(hidden, hidden.shape[-1:], eps=eps)
-    return torch.addcmul(shift[:, None, None], normed, 1 + scale[:, None, None])
+    return torch.addcmul(shift[:, :, None], normed, 1 + scale[:, :, None])
 
 
 def _compute_dtype(tensor: Tensor) -> Tensor:
@@ -119,7 +122,7 @@ def _heads(tensor: Tensor, heads: int) -> Tensor:
     return tensor.unflatten(-1, (heads, -1))
 
 
-def _rotate(tensor: Tensor, rotation: Tensor) -> Tensor:
+def rotate(tensor: Tensor, rotation: Tensor) -> Tensor:
     pairs = tensor.unflatten(-1, (-1, 2))
     if torch.compiler.is_compiling():  # the compiler fuses real arithmetic but not complex
         (x, y), (cos, sin) = pairs.unbind(-1), rotation.unbind(-1)

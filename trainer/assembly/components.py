@@ -136,6 +136,13 @@ def check_components(config: Config, builds: Sequence[str] = ("*",)) -> None:
     if is_bundled(config.generator.target):
         _require_sane("generator.architecture", config.generator.architecture)
     latent_size(config)
+    if config.picture.share and matches("generator", [*builds]):
+        generator = find_class("generator", config.generator.target)
+        if not getattr(generator, "takes_frame_timesteps", False):
+            raise UserError(
+                f"picture.share needs a timestep for each frame. Once {generator.__name__} accepts [batch, frames] "
+                "timesteps, give it `takes_frame_timesteps = True`."
+            )
 
 
 def code_digest(key: str, target: str) -> str:
@@ -170,3 +177,10 @@ def latent_size(config: Config) -> tuple[int, int, int]:
     if video.height % space or video.width % space:
         raise UserError(f"video.height and video.width must be multiples of {space} for this codec.")
     return frames, video.height // space, video.width // space
+
+
+def last_window(config: Config, frames: int | None) -> int:
+    """The latent frame, at a chunk's start, where the last window of a video of `frames` begins."""
+    stride = resolve("codec", config.codec.target, config.codec.arguments)[0].time_stride
+    spare = ((frames or config.video.frames) - config.video.frames) // stride
+    return max(0, spare - spare % config.sampler.chunk_frames)

@@ -1,5 +1,6 @@
 """The networks that do not train."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from models.encoders.statistics import PixelStatistics
+from models.errors import ModelError
 from models.hub import digest_json
 from models.protocols import Codec, Decoder, Encoder, TextEncoder
 from trainer.assembly.components import code_digest, instantiate, is_bundled
@@ -16,6 +18,8 @@ from trainer.networks.features import FeatureExtractor, entry_names
 from trainer.networks.plugins import EncoderPlugin, RewardPlugin
 from trainer.reference.corpus import LATENTS
 from trainer.runtime.precision import DTYPES, master_dtype
+
+log = logging.getLogger(__name__)
 
 STATISTICS = "statistics"
 RESERVED = (STATISTICS, LATENTS, "text_encoder", "prompt_encoder", "codec")
@@ -70,7 +74,13 @@ def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
 
     encoders: dict[str, Encoder] = {}
     for group, specs in (("encoder", config.encoder), ("judge", config.judge)):
-        encoders |= {name: _encoder(f"{group}.{name}", spec).to(dtype).to(place) for name, spec in specs.items()}
+        for name, spec in specs.items():
+            try:
+                encoders[name] = _encoder(f"{group}.{name}", spec).to(dtype).to(place)
+            except ModelError as error:
+                if group != "judge" or not spec.optional:
+                    raise
+                log.warning("The run goes on without its optional judge, %s. %s", name, error)
     encoders[STATISTICS] = PixelStatistics()
     extractor = FeatureExtractor(
         encoders, config.precision.encoders, config.batch.encode_rows, "frozen" in config.memory.offload
@@ -81,7 +91,7 @@ def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
     trainable = list(bandwidths)
     if space not in (None, LATENTS, *trainable):
         raise UserError(f"continuation.space={space} must be null, {LATENTS}, or one of {', '.join(trainable)}.")
-    judges = [entry for name in config.judge for entry in entry_names(name, encoders[name])]
+    judges = [entry for name in config.judge if name in encoders for entry in entry_names(name, encoders[name])]
     rewards = {
         f"reward/{name}": RewardPlugin(f"reward.{name}", instantiate(f"reward.{name}", spec)).to(dtype).to(place)
         for name, spec in config.reward.items()

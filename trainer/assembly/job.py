@@ -10,13 +10,21 @@ from torch import nn
 from models.hub import digest_json
 from models.lora import plain_name
 from models.weights.read import Weights
-from trainer.assembly.components import check_components, code_digests, components, instantiate, latent_size
+from trainer.assembly.components import (
+    check_components,
+    code_digests,
+    components,
+    instantiate,
+    last_window,
+    latent_size,
+)
 from trainer.assembly.frozen import FrozenNetworks, build_frozen
 from trainer.assembly.needs import Size, require_host_memory, require_run_space
 from trainer.assembly.references import build_references, prepare_bank
 from trainer.assembly.step import Stages, build_stages
 from trainer.assembly.student import build_student, choose_trainable, empty_generator, require_inputs
 from trainer.config.schema import Config
+from trainer.errors import UserError
 from trainer.evaluation.evaluator import Evaluator
 from trainer.evaluation.goals import check_metric, require_measurable
 from trainer.evaluation.scores import CHANGES, Scorer
@@ -80,6 +88,8 @@ def build_job(
             require_optimizable(config, module)
     with out_of_memory_advice("preparation", PREPARATION_ADVICE):
         frozen = build_frozen(config, ranks.device)
+        if any(judges != frozen.judges for judges in ranks.gather(frozen.judges)):
+            raise UserError("A judge loads on some ranks only. Download it for every node, or add encoder@judge=[].")
         check_metric(config.eval.metric, list(frozen.weights), frozen.judges, list(frozen.rewards))
         digests = {}
         if weights is not None:
@@ -92,9 +102,7 @@ def build_job(
             if weights is not None:
                 require_inputs(weights, text_width=outlook.text_width)
             if approve:
-                require_measurable(
-                    config.eval.metric, outlook.captions, has_boundaries=len(_boundaries(config, frozen)) > 0
-                )
+                require_measurable(config, outlook.captions, has_boundaries=len(_boundaries(config, frozen)) > 0)
                 approve(outlook.digests | digests)
 
         prepared = prepare_bank(config, ranks, frozen, trained_on, look_ahead)
@@ -105,12 +113,13 @@ def build_job(
         torch.cuda.empty_cache()
 
     pacer, boundaries = Pacer(), _boundaries(config, frozen)
+    judges = [entry for entry in frozen.judges if entry in prepared.summaries]
     scorer = Scorer(
-        ranks, references.spaces, list(frozen.weights), frozen.judges, boundaries, prepared.train, prepared.held_out
+        ranks, references.spaces, list(frozen.weights), judges, boundaries, prepared.train, prepared.held_out
     )
-    path = FeaturePath(frozen.codec, frozen.with_rewards, config.batch.decode_rows, Phases(ranks.device))
-    sizes = (config.eval.videos, config.eval.previews, config.eval.seed, config.batch.micro)
-    evaluator = Evaluator(scorer, path, list(frozen.rewards), pacer, *sizes)
+    path = FeaturePath(frozen.codec, frozen.with_rewards, config.batch.decode_rows, Phases(ranks.device), frozen.codec)
+    last = last_window(config, config.eval.frames)
+    evaluator = Evaluator(scorer, path, list(frozen.rewards), pacer, config, last, prepared.previews)
     return Job(config, ranks, pacer, frozen, prepared, references, evaluator, prepared.digests | digests)
 
 

@@ -7,7 +7,8 @@ from trainer.assembly.frozen import FrozenNetworks, build_text_encoders, home
 from trainer.config.schema import Config
 from trainer.reference.corpus import References
 from trainer.reference.extract import ClipEncoder
-from trainer.reference.prepare import Outlook, Preparation, Prepared, Wanted
+from trainer.reference.prepare import Outlook, Preparation, Prepared
+from trainer.reference.summaries import Wanted
 from trainer.runtime.precision import master_dtype
 from trainer.runtime.ranks import Ranks
 
@@ -51,4 +52,4 @@ def build_references(config: Config, ranks: Ranks, frozen: FrozenNetworks, prepa
         summary = prepared.summaries[entry]
         own = summary.error.best_share(config.batch.reference_rows) if share == "auto" else share
         targets[entry] = summary.target(spaces[entry], own, weight, home(config, ranks.device, "landmarks"))
-    return References(prepared.train, spaces, targets)
+    return References(prepared.train, spaces, targets, prepared.prompts or prepared.train.captions)

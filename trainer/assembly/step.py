@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from losses.protocols import FeatureLoss
-from trainer.assembly.components import construct, instantiate
+from trainer.assembly.components import construct, instantiate, last_window, latent_size
 from trainer.assembly.frozen import FrozenNetworks, home
 from trainer.assembly.videos import build_maker
 from trainer.checkpoint.ema import Ema
-from trainer.config.checks import exit_groups
+from trainer.config.checks import exit_groups, schedule_of
 from trainer.config.schema import Config, Rates
 from trainer.data.sampler import BatchPlan
 from trainer.networks.drift import TOLERANCE
@@ -18,6 +19,7 @@ from trainer.networks.student import Student
 from trainer.objectives.anchor import Anchor
 from trainer.objectives.continuation import Continuation
 from trainer.objectives.fresh_videos import FreshVideos, VideoLoss
+from trainer.objectives.immediate import ImmediateVideos
 from trainer.objectives.matching import Matching
 from trainer.objectives.objective import Objective
 from trainer.objectives.rewards import Rewards
@@ -53,7 +55,7 @@ class Stages:
 
 
 def build_pipeline(config: Config, student: Student, frozen: FrozenNetworks, phases: Phases) -> Pipeline:
-    path = FeaturePath(frozen.training_decoder, frozen.with_rewards, config.batch.decode_rows, phases)
+    path = FeaturePath(frozen.training_decoder, frozen.with_rewards, config.batch.decode_rows, phases, frozen.codec)
     return Pipeline(student, build_maker(config, student, frozen.codec, student.device), path, config.batch.replay_rows)
 
 
@@ -65,7 +67,8 @@ def build_stages(
     tolerance = config.train.drift_tolerance or max(TOLERANCE[name] for name in config.precision.model_dump().values())
 
     def continuation(space: str, clips: int, uniform: bool) -> Continuation:
-        return Continuation(pipeline, references.corpus, pacer, config.seed, tolerance, space, clips, uniform)
+        share = config.picture.share
+        return Continuation(pipeline, references.corpus, pacer, config.seed, tolerance, space, clips, uniform, share)
 
     objectives: list[Objective] = []
     if config.makes_videos:
@@ -76,31 +79,47 @@ def build_stages(
         objectives.append(Anchor(student, config.train.anchor))
     with out_of_memory_advice("loading", "Add ema to memory.offload, or use more ranks"):
         ema = Ema(student, config.ema.decay, config.ema.start, home(config, student.device, "ema"))
-    return Stages(config, pipeline, ema, [continuation(LATENTS, config.adapt.clips, True)], objectives)
+    adapting = continuation(LATENTS, config.adapt.clips, config.adapt.levels == "uniform")
+    return Stages(config, pipeline, ema, [adapting], objectives)
 
 
 def _loss(config: Config, plan: BatchPlan) -> FeatureLoss:
     """Videos of one exit step have consecutive positions, so comparing them alone is comparing blocks."""
     arguments, group = config.loss.arguments, math.gcd(plan.population, plan.gradient) // plan.groups
-    if config.loss.by_exit and not arguments.get("block") and plan.groups > 1 and group > 1:
+    if (
+        config.loss.by_exit
+        and not config.batch.immediate
+        and not arguments.get("block")
+        and plan.groups > 1
+        and group > 1
+    ):
         arguments["block"] = group
     return construct("loss", config.loss.target, arguments)
+
+
+def batch_plan(config: Config) -> BatchPlan:
+    batch, chunks = config.batch, latent_size(config)[0] // config.sampler.chunk_frames
+    places = 1 + last_window(config, config.long.frames) // config.sampler.chunk_frames
+    subset = (min(batch.chunks, chunks), chunks) if batch.chunks else None
+    exits = schedule_of(config).exits
+    return BatchPlan(config.seed, batch.population, batch.gradient, exit_groups(config), exits, places, subset)
 
 
 def _fresh_videos(
     config: Config, pipeline: Pipeline, references: References, pacer: Pacer, tolerance: float
 ) -> FreshVideos:
     batch, ranks = config.batch, pipeline.student.ranks
-    plan = BatchPlan(config.seed, batch.population, batch.gradient, exit_groups(config), pipeline.maker.schedule.exits)
+    plan = batch_plan(config)
     losses: list[VideoLoss] = []
     if config.loss.enabled:
         independent = batch.reference_rows if config.loss.references == "independent" else None
         losses.append(Matching(references, _loss(config, plan), plan, ranks, independent))
     if weights := {f"reward/{name}": reward.weight for name, reward in config.reward.items() if reward.weight}:
         losses.append(Rewards(weights, ranks))
-    return FreshVideos(
+    kind = partial(ImmediateVideos, by_exit=config.loss.by_exit) if batch.immediate else FreshVideos
+    return kind(
         pipeline,
-        references.corpus.captions,
+        references,
         losses,
         plan,
         pacer,
@@ -109,4 +128,5 @@ def _fresh_videos(
         config.diagnostics,
         keep_pixels=config.memory.keep_pixels,
         offload_recordings="kept" in config.memory.offload,
+        picture_share=config.picture.share,
     )

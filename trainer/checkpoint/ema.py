@@ -1,7 +1,7 @@
 """An exponential moving average of the student's trainable shards."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from trainer.networks.student import Shards, Student
 
@@ -16,6 +16,10 @@ class Ema:
         self.count = 0
         # Allocated now, so that memory does not jump at the start update.
         self.average = {name: torch.zeros_like(shard, device=home) for name, shard in student.shards().items()}
+        self._staging: Tensor | None = None
+        if home.type != student.device.type:
+            largest = max(shard.numel() for shard in self.average.values())
+            self._staging = torch.empty(largest, dtype=student.dtype, pin_memory=student.device.type == "cuda")
 
     @property
     def parameters(self) -> dict[str, nn.Parameter]:
@@ -28,7 +32,13 @@ class Ema:
         self.count += 1
         weight = (1 - self.decay) / (1 - self.decay**self.count)
         for name, shard in self.student.shards().items():
-            self.average[name].lerp_(shard.to(self.average[name].device), weight)
+            self.average[name].lerp_(self._at_home(shard), weight)
+
+    def _at_home(self, shard: Tensor) -> Tensor:
+        """Through one pinned buffer: a fresh, pageable copy of each tensor costs more than the average itself."""
+        if self._staging is None:
+            return shard
+        return self._staging[: shard.numel()].view(shard.shape).copy_(shard)
 
     def shards(self) -> Shards:
         return self.average if self.count else self.student.shards()

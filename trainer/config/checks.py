@@ -25,8 +25,13 @@ def check_training(config: Config, ranks: int) -> None:
         _check_batch(config, ranks)
     elif config.continuation.space is None:
         raise UserError("loss.enabled=false leaves nothing to train on. Set continuation.space=latents, or a reward.")
+    if config.data.prompts and not config.makes_videos:
+        raise UserError("With loss.enabled=false no video is made from data.prompts. Leave one of the two out.")
     if config.loss.enabled:
         _check_references(config)
+    _check_lengths(config)
+    if config.picture.share and config.data.prompts:
+        raise UserError("Pictures come with the clips' captions, so picture.share cannot go with data.prompts.")
     for key, clips, used in (
         ("continuation.clips", config.continuation.clips, config.continuation.space is not None),
         ("adapt.clips", config.adapt.clips, config.adapt.when != "never"),
@@ -61,18 +66,48 @@ def _check_batch(config: Config, ranks: int) -> None:
             "Change them, or lower batch.exit_groups."
         )
     block = config.loss.arguments.get("block")
+    if batch.immediate and (batch.population - batch.gradient < 2 * groups or block or config.diagnostics.every):
+        raise UserError(
+            "batch.immediate compares each differentiated video with those that are not. It needs two of those in "
+            "each exit group, and no loss.block or diagnostics. Lower batch.gradient, or turn it off."
+        )
+    if batch.immediate and (config.long.frames or config.sampler.window):
+        raise UserError("batch.immediate reuses a cache of the whole video, which a sampler.window does not keep.")
     if isinstance(block, int) and (block < 2 or batch.population % block):
         raise UserError(f"loss.block={block} must be at least 2 and divide batch.population={batch.population}.")
+
+
+def _check_lengths(config: Config) -> None:
+    for key, frames in (("long.frames", config.long.frames), ("eval.frames", config.eval.frames)):
+        if frames is not None and frames < config.video.frames:
+            raise UserError(f"{key}={frames} is shorter than the clips' video.frames={config.video.frames}. Raise it.")
+    if config.long.frames and config.sampler.window is None:
+        raise UserError("long.frames needs a sampler.window, in latent frames, or memory would grow with the length.")
 
 
 def _check_references(config: Config) -> None:
     batch = config.batch
     if config.loss.kernel == "energy" and config.loss.monte_carlo_share != 1:
         raise UserError("Landmarks cannot summarise the energy kernel, which is unbounded. Add loss=monte_carlo.")
+    if config.data.prompts and config.loss.prompt_aware:
+        raise UserError(
+            "A prompt-aware kernel draws each video to the references of like prompts, and those of data.prompts "
+            "have none. Add loss.prompt_aware=false."
+        )
     if config.loss.monte_carlo_share == 0:
         return
+    if config.data.prompts and config.loss.references == "matched":
+        raise UserError(
+            "Matched references are the clips whose captions were drawn, and the prompts of data.prompts are no "
+            "captions. Add loss.references=independent."
+        )
     if batch.reference_rows < 2:
         raise UserError("A Monte Carlo term needs batch.reference of at least 2. Raise it, or use loss=nystrom.")
+    if config.picture.share and config.loss.references == "matched":
+        raise UserError(
+            "A matched reference begins with the very picture that its video was given, which would earn credit. "
+            "Add loss.references=independent."
+        )
     if config.loss.references == "matched" and batch.reference_rows != batch.gradient:
         raise UserError(
             f"Matched references are the clips of the {batch.gradient} differentiated prompts, so "

@@ -32,6 +32,10 @@ from trainer.errors import UserError
 Model = TypeVar("Model", bound=BaseModel)
 
 BUNDLED = "pkg://conf"
+# ${if_set:a,b,yes,no}, with any number of values before the last two.
+OmegaConf.register_new_resolver(
+    "if_set", lambda *values: values[-2 if any(one is not None for one in values[:-2]) else -1], replace=True
+)
 UNREADABLE = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
 

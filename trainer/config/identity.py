@@ -10,12 +10,15 @@ from trainer.config.schema import Config
 NEUTRAL = (
     *("run", "wandb", "checkpoint", "memory", "fsdp", "compile", "diagnostics", "hydra", "batch.micro*"),
     *("train.updates", "train.max_skips", "train.drift_tolerance", "eval.every", "eval.previews", "eval.patience"),
-    *("data.cache", "data.workers", "data.memory_limit_gb", "data.verify", "adapt.eval_every"),
+    *("data.cache", "data.workers", "data.memory_limit_gb", "data.verify", "adapt.eval_every", "eval.prompts"),
 )
 # Files may move, and the rest of `data` only selects clips, so digests of contents stand in for these.
 LOCATIONS = (
     "data.path",
     "data.validation",
+    "data.mix",
+    "data.prompts",
+    "captioner",
     "data.root",
     "data.*_column",
     "generator.checkpoint",
@@ -38,8 +41,9 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def deciding(tree: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that can change the result, flattened."""
     flat = {key: value for key, value in flattened(tree).items() if value is not None and not matches(key, NEUTRAL)}
-    idle = flat.get("adapt.when") == "never"
-    return {key: value for key, value in flat.items() if key == "adapt.when" or not (idle and matches(key, ["adapt"]))}
+    switches = {"adapt.when": "never", "captioner.enabled": False}
+    idle = [switch.partition(".")[0] for switch, off in switches.items() if flat.get(switch) == off]
+    return {key: value for key, value in flat.items() if key in switches or not matches(key, idle)}
 
 
 def identity(config: Config, digests: Mapping[str, str]) -> dict[str, Any]:

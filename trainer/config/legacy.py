@@ -7,7 +7,13 @@ ADAMW = "trainer.update.optimizers.AdamW"
 
 # Every key that the first release lacked, with the value that keeps its behaviour. Add each new key here.
 LEGACY_VALUES: dict[str, Any] = {
-    "data": {"validation": None},
+    "data": {"validation": None, "mix": None, "curate": False, "bounce": False, "prompts": None},
+    "captioner": {"enabled": False, "model": "none", "frames": 4, "instruction": "", "max_tokens": 120},
+    "eval": {"prompts": None, "frames": None},
+    "sampler": {"span": None},
+    "batch": {"chunks": None, "immediate": False},
+    "picture": {"share": 0.0},
+    "long": {"frames": None},
     "loss": {"kernel": "gaussian", "by_exit": False},
     "optimizer": {"_target_": ADAMW},
     "reward": {},
@@ -16,6 +22,7 @@ LEGACY_VALUES: dict[str, Any] = {
         "reach": 0.5,
         "updates": 100,
         "clips": 16,
+        "levels": "schedule",
         "eval_every": 0,
         "optimizer": {
             "_target_": ADAMW,

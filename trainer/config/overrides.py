@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from trainer.config.identity import flattened, matches
 from trainer.errors import UserError
 
-PATHS = ("data.path", "data.validation", "data.cache", "data.root", "run.dir")
+PATHS = ("data.path", "data.validation", "data.cache", "data.root", "data.prompts", "eval.prompts", "run.dir")
 MODELS = ("generator.checkpoint", "*.model", "wan")
 FILES = (
     *(*PATHS, *MODELS, "resume", "hydra.run.dir", "sweep.dir"),
@@ -24,6 +24,8 @@ TEXTS = (
     *FILES,
     "data.*_column",
     "data.default_caption",
+    "captioner.instruction",
+    "negative_prompt",
     "wandb.name",
     "wandb.group",
     "wandb.project",

@@ -46,11 +46,15 @@ def _portable(path: str) -> str:
 def bank_folder(data: Mapping[str, Any], video: Mapping[str, Any], earlier_homes: Sequence[str]) -> str:
     """Named by what selects the clips. The first release hashed whole paths, under the project's home of the time."""
     said = {key: value for key, value in data.items() if (key, value) not in LEGACY_VALUES["data"].items()}
-    selection = {key: value for key, value in sorted(said.items()) if not matches(f"data.{key}", NEUTRAL)}
-    label = slug(Path(str(data["path"])).name, 40) if data["path"] else "shapes"
+    selection = {
+        key: value for key, value in sorted(said.items()) if not matches(f"data.{key}", (*NEUTRAL, "data.prompts"))
+    }
+    label = slug(Path(str(data["path"])).name, 40) if data["path"] else "mix" if data.get("mix") else "shapes"
 
     def named(home: str) -> str:
         paths = {k: os.path.join(home, _portable(str(v))) for k, v in selection.items() if v and f"data.{k}" in PATHS}
+        if "mix" in selection:  # without the weights, so that a sweep over them extracts once
+            paths["mix"] = repr([_portable(str(part.get("path"))) for part in _parts(data)])
         return absolute(
             f"cache/{label}-{short_hash(repr([list((selection | paths).values()), sorted(video.items())]))}"
         )
@@ -74,11 +78,24 @@ def relocated(stored: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if not isinstance(was, str) or Path(was).name != Path(absolute(str(folder))).name:
         return tree
     old, new = moved_homes(was, str(folder))
+
+    def moved(value: str) -> str:
+        path = Path(value)
+        return str(now) if path.is_relative_to(old) and (now := new / path.relative_to(old)).exists() else value
+
     for key, value in flat.items():
-        is_inside = isinstance(value, str) and matches(key, PATHS + MODELS) and Path(value).is_relative_to(old)
-        if is_inside and (moved := new / Path(value).relative_to(old)).exists():
-            assign(tree, key, str(moved))
+        if isinstance(value, str) and matches(key, PATHS + MODELS):
+            assign(tree, key, moved(value))
+    for part in _parts(tree.get("data")):
+        part["path"] = moved(part["path"])
     return tree
+
+
+def _parts(data: Any) -> list[dict[str, Any]]:
+    """The sets of data.mix, as far as they are well formed."""
+    mix = data.get("mix") if isinstance(data, Mapping) else None
+    parts = mix if isinstance(mix, list) else []
+    return [part for part in parts if isinstance(part, dict) and isinstance(part.get("path"), str) and part["path"]]
 
 
 def absolute(path: str) -> str:
@@ -92,6 +109,8 @@ def make_absolute(tree: dict[str, Any]) -> None:
         is_path = isinstance(value, str) and value not in ("", "random")
         if is_path and (matches(key, PATHS) or (matches(key, MODELS) and os.path.exists(absolute(value)))):
             assign(tree, key, absolute(value))
+    for part in _parts(tree.get("data")):
+        part["path"] = absolute(part["path"])
 
 
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 def _no_flag(value: Any) -> Any:
@@ -23,6 +23,7 @@ Videos = Annotated[int, Field(gt=0, le=MOST_VIDEOS, strict=True)]
 Positive = Annotated[Number, Field(gt=0, le=1e9)]
 NonNegative = Annotated[Number, Field(ge=0, le=1e9)]
 Width = Annotated[Number, Field(ge=1e-6, le=1e6)]
+Length = Annotated[int, Field(ge=2, le=100_000, strict=True)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
 Location = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -60,8 +61,25 @@ class Video(Settings):
     fps: Annotated[Positive, Field(le=1000)]
 
 
+class MixPart(Settings):
+    path: Location
+    weight: Annotated[Positive, Field(ge=1e-6)] = 1.0
+
+
+class CaptionerSettings(Settings):
+    enabled: bool
+    model: Location
+    frames: Annotated[Count, Field(le=64)]
+    instruction: str
+    max_tokens: Annotated[Count, Field(le=2048)]
+
+
 class Data(Settings):
     path: Location | None
+    mix: Annotated[list[MixPart], Field(min_length=1, max_length=1000)] | None
+    curate: bool
+    bounce: bool
+    prompts: Location | None
     validation: Location | None
     cache: str
     shapes: Annotated[Count, Field(le=1_000_000)] | None
@@ -75,6 +93,17 @@ class Data(Settings):
     workers: Annotated[Count, Field(le=1024)] | None
     memory_limit_gb: Positive
     verify: bool
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "Data":
+        if self.mix and (self.path or self.validation):
+            raise ValueError("data.mix takes the place of data.path and data.validation; list every set in it")
+        return self
+
+    @property
+    def sets(self) -> list[MixPart]:
+        """The user's clips. None are named for the demo's shapes, or for a bank that is used as it stands."""
+        return self.mix or ([MixPart(path=self.path)] if self.path else [])
 
 
 class GeneratorSettings(Settings):
@@ -91,6 +120,7 @@ class Sampler(Settings):
     chunk_frames: Count
     window: Count | None
     sink: Natural
+    span: Count | None
     context_sigma: Fraction
     refine: bool
 
@@ -113,6 +143,7 @@ class EncoderSettings(Component):
     weight: NonNegative | list[NonNegative] = 1.0
     landmarks: Videos | None = None
     bandwidth: Width | None = None  # in place of loss.bandwidth
+    optional: bool | None = None  # for a judge: go on without it, with a warning, if it cannot be had
 
 
 class RewardSettings(Component):
@@ -136,6 +167,14 @@ class ContinuationSettings(Settings):
     space: str | None
     clips: Videos
     levels: Literal["schedule", "uniform"]
+
+
+class PictureSettings(Settings):
+    share: Annotated[Number, Field(ge=0, le=1)]
+
+
+class Long(Settings):
+    frames: Length | None
 
 
 class Train(Settings):
@@ -162,6 +201,7 @@ class Adapt(Settings):
     reach: NonNegative
     updates: Count
     clips: Videos
+    levels: Literal["schedule", "uniform"]
     eval_every: Natural
     optimizer: Rates
 
@@ -171,6 +211,8 @@ class Batch(Settings):
     gradient: Count
     reference: Annotated[Natural, Field(le=MOST_VIDEOS)] | None
     exit_groups: Count | None
+    chunks: Count | None
+    immediate: bool
     micro: Count
     micro_replay: Count | None
     micro_decode: Count | None
@@ -201,7 +243,9 @@ class EmaSettings(Settings):
 class Eval(Settings):
     every: Natural
     videos: Annotated[Videos, Field(ge=4)]
+    frames: Length | None
     previews: Natural
+    prompts: Location | None
     seed: Seed
     weights: Literal["raw", "ema"]
     metric: str
@@ -251,6 +295,7 @@ class Config(Settings):
     run: RunSettings
     video: Video
     data: Data
+    captioner: CaptionerSettings
     generator: GeneratorSettings
     sampler: Sampler
     lora: Lora
@@ -262,6 +307,8 @@ class Config(Settings):
     reward: dict[str, RewardSettings] = {}
     loss: Loss
     adapt: Adapt
+    picture: PictureSettings
+    long: Long
     continuation: ContinuationSettings
     train: Train
     optimizer: Rates
@@ -283,7 +330,7 @@ class Config(Settings):
 
     @property
     def needs_latents(self) -> bool:
-        return self.continuation.space is not None or self.adapt.when != "never"
+        return self.continuation.space is not None or self.adapt.when != "never" or self.picture.share > 0
 
     def last_update(self, adaptation: int) -> int:
         """For a run whose first `adaptation` updates adapt."""

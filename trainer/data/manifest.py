@@ -1,162 +1,207 @@
-"""From `data.path`, a folder or a manifest, to video files and their captions."""
+"""From `data.path`, a folder, a manifest or a shard, to video files and their captions."""
 
-import functools
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
-from trainer.data.tables import Columns, Row, read_table
-from trainer.data.text_files import MAX_CAPTION_CHARACTERS, open_text, read_lines, tidy
+from trainer.data.columns import Columns
+from trainer.data.finder import Finder
+from trainer.data.folders import account_for, is_video, reject_frames, walk
+from trainer.data.latent_shards import DATA_FILE, open_shard
+from trainer.data.listing import Listing
+from trainer.data.segments import Segment, SegmentColumns
+from trainer.data.shards import caption_in_json, holds_videos, is_tar, unpacked
+from trainer.data.tables import READERS, cell_text, folded, read_table
+from trainer.data.text_files import MAX_CAPTION_CHARACTERS, open_text, read_lines
 from trainer.errors import UserError
 
-VIDEO_SUFFIXES = frozenset(
-    ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .flv .ogv .3gp .mxf .gif .y4m".split()  # noqa: SIM905
-)
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 VIDEO_LISTS = ("videos.txt", "video.txt")
 CAPTION_LISTS = ("prompts.txt", "prompt.txt", "captions.txt", "caption.txt")
-MANIFESTS = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "videos2caption.json", *VIDEO_LISTS)
-BANK_MARKER = "bank.json"
-RUN_MARKERS = {"status.json", "config.yaml"}
-URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+MANIFESTS = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "metadata.xlsx", "videos2caption.json", *VIDEO_LISTS)
+SIDECARS = (".txt", ".caption", ".json")
+URL = re.compile(r"(?!file:)[a-zA-Z][a-zA-Z0-9+.-]+://")
+LARGEST_SIDECAR = 16 << 20
 
 
-class CaptionedFile(NamedTuple):
-    path: str
+class ManifestRow(NamedTuple):
+    video: str
     caption: str
+    segment: Segment | None = None
+    fault: str | None = None
 
 
-class Rejection(NamedTuple):
-    source: str
-    reason: str  # one of a few fixed phrases, to count by
-    detail: str = ""
-
-
-@dataclass
-class Listing:
-    sources: list[CaptionedFile] = field(default_factory=list)
-    rejected: list[Rejection] = field(default_factory=list)
-
-    def add(self, path: str, caption: str, default_caption: str | None) -> None:
-        caption = tidy(caption) or tidy(default_caption or "")
-        if not caption:
-            self.rejected.append(Rejection(path, "no caption", "add one, or set data.default_caption"))
-        elif len(caption) > MAX_CAPTION_CHARACTERS:
-            self.rejected.append(Rejection(path, "caption too long", f"over {MAX_CAPTION_CHARACTERS:,} characters"))
-        else:
-            self.sources.append(CaptionedFile(path, caption))
-
-
-def list_sources(path: Path, columns: Columns, root: Path | None = None, default_caption: str | None = None) -> Listing:
+def list_sources(
+    path: Path,
+    columns: Columns,
+    root: Path | None = None,
+    default_caption: str | None = None,
+    scratch: Path = Path("cache/unpacked"),
+) -> Listing:
+    """Videos inside shards are unpacked under `scratch`."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a folder of videos or a manifest.")
     if root is not None and not root.is_dir():
         raise UserError(f"data.root={root} is not a folder.")
-    listing = Listing()
+    reader = _Reader(Listing(default_caption), columns, root, scratch)
     if path.is_dir():
-        files = list(_walk(path))
-        manifests = _manifests(path, files)
-        for manifest in manifests:
-            _add_manifest(listing, manifest, columns, root, default_caption)
-        if not manifests:
-            _add_sidecars(listing, list(filter(_is_video, files)), files, default_caption)
-    elif _is_video(path):
-        _add_sidecars(listing, [path], list(path.parent.iterdir()), default_caption)
+        reader.folder(path)
+    elif is_video(path):
+        reader.video(str(path))
     else:
-        _add_manifest(listing, path, columns, root, default_caption)
-    if not listing.sources and not listing.rejected:
+        reader.collection(path)
+    if not reader.listing.sources and not reader.listing.rejected:
         raise UserError(f"{path} lists no videos. It needs video files with .txt captions beside them, or a manifest.")
-    return listing
+    return reader.listing
 
 
-def _is_video(file: Path) -> bool:
-    return file.suffix.lower() in VIDEO_SUFFIXES
+@dataclass
+class _Reader:
+    listing: Listing
+    columns: Columns
+    root: Path | None
+    scratch: Path
+    finder: Finder = field(default_factory=Finder)
+    used: set[str] = field(default_factory=set)
 
+    def folder(self, folder: Path) -> None:
+        files = list(walk(folder, self.listing))
+        videos = list(filter(is_video, files))
+        sidecars = {found for video in videos for found in self._sidecars(str(video))}
+        loose = [file for file in files if str(file) not in sidecars]
+        shards = [f for f in loose if is_tar(f) or f.name == DATA_FILE or self._is_parquet_shard(f)]
+        has_captions = bool(shards) or any(not found.lower().endswith(".json") for found in sidecars)
+        manifests = _manifests(folder, [file for file in loose if file not in shards], has_captions)
+        for collection in (*shards, *manifests):
+            self.collection(collection)
+        governed = {manifest.parent: manifest for manifest in manifests}
+        for video in videos:
+            if str(video) in self.used:
+                continue
+            if manifest := next((governed[parent] for parent in video.parents if parent in governed), None):
+                self.listing.reject(video, "not in the manifest", f"{manifest} does not name it")
+            else:
+                self.video(str(video))
+        known = {*videos, *shards, *manifests}
+        others = [f for f in loose if f not in known and str(f) not in self.used and f.name != "lock.mdb"]
+        account_for(others, videos, self.listing)
+        if strays := [file for file in others if file.suffix.lower() in (*SIDECARS, *READERS, ".srt", ".vtt")]:
+            self.listing.hints.append(f"{len(strays):,} text files match no video, such as {strays[0]}")
 
-def _walk(folder: Path) -> Iterator[Path]:
-    """Files in a stable order, without hidden ones, banks and runs kept inside the data, or link loops."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        skip = real in seen or BANK_MARKER in names or set(names) >= RUN_MARKERS
-        seen.add(real)
-        folders[:] = [] if skip else sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(parent, name) for name in sorted(names) if not skip and not name.startswith("."))
-
-
-def _manifests(folder: Path, files: Sequence[Path]) -> list[Path]:
-    videos = {file.with_suffix("") for file in files if _is_video(file)}
-    sidecars = {file for file in files if file.suffix.lower() == ".txt" and file.with_suffix("") in videos}
-    found = [file for file in files if file.name.lower() in MANIFESTS and file not in sidecars]
-    if not found and not sidecars:
-        found = [f for f in files if f.parent == folder and f.suffix.lower() in TABLE_SUFFIXES]
-        found = [file for file in found if file.with_suffix("") not in videos]
-    for file in found:
-        if rivals := [other.name for other in found if other.parent == file.parent and other != file]:
-            raise UserError(f"{file.parent} holds both {file.name} and {rivals[0]}. Give one of them as the path.")
-    return found
-
-
-def _add_sidecars(listing: Listing, videos: Sequence[Path], files: Sequence[Path], default: str | None) -> None:
-    texts = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".txt"}
-    for video in videos:
+    def _is_parquet_shard(self, file: Path) -> bool:
         try:
-            caption = ""
-            if sidecar := texts.get(video.with_suffix("")) or texts.get(video):
-                with open_text(sidecar) as stream:
-                    caption = stream.read(10 * MAX_CAPTION_CHARACTERS)
-            listing.add(str(video), caption, default)
+            return holds_videos(file, self.columns)
+        except UserError as error:
+            self.listing.reject(file, "unreadable", str(error))
+            return False
+
+    def video(self, path: str, caption: str = "", segment: Segment | None = None) -> None:
+        """Without a `caption`, it is looked for beside the file."""
+        self.used.add(path)
+        try:
+            for sidecar in [] if caption.strip() else self._sidecars(path)[:1]:
+                with open_text(Path(sidecar), LARGEST_SIDECAR) as stream:
+                    is_json = sidecar.lower().endswith(".json")
+                    caption = stream.read(None if is_json else 10 * MAX_CAPTION_CHARACTERS)
+                caption = caption_in_json(caption, self.columns) if is_json else caption
+            self.listing.add(path, caption, segment)
         except (UserError, OSError) as error:
-            listing.rejected.append(Rejection(str(video), "unreadable caption", str(error)))
+            self.listing.reject(path, "unreadable caption", str(error))
 
+    def _sidecars(self, video: str) -> list[str]:
+        folder, name = os.path.split(video)
+        names = [stem + suffix for suffix in SIDECARS for stem in (os.path.splitext(name)[0], name)]
+        found = [path for one in names for path in self.finder.named(folder or ".", one)]
+        return found if folder else list(map(os.path.basename, found))
 
-def _add_manifest(listing: Listing, manifest: Path, columns: Columns, root: Path | None, default: str | None) -> None:
-    roots = [str(folder) for folder in (root, manifest.parent, manifest.parent / "videos") if folder]
-    # One listing a folder, not one lookup a row: a manifest may name a million absent files.
-    contents = functools.lru_cache(maxsize=4096)(_contents)
-    rows = _paired_lines(manifest) if manifest.suffix.lower() == ".txt" else read_table(manifest, columns)
-    for row in rows:
-        if row.fault or not row.video:
-            listing.rejected.append(
-                Rejection(row.video or str(manifest), "malformed row", row.fault or "no video named")
-            )
-            continue
-        if URL.match(row.video):
-            listing.rejected.append(Rejection(row.video, "URL", "nothing is downloaded; fetch the file first"))
-            continue
-        folder, name = os.path.split(row.video.replace("\\", "/"))
-        name = unicodedata.normalize("NFC", name)
-        found = next((path for base in roots if (path := contents(base, folder).get(name))), None)
-        if found:
-            listing.add(found, row.caption, default)
+    def collection(self, file: Path) -> None:
+        if file.name == DATA_FILE:
+            for row, prompt in open_shard(file).captioned():
+                self.listing.add(row, prompt)
+        elif is_tar(file) or holds_videos(file, self.columns):
+            try:
+                index = unpacked(file, self.scratch, self.columns)
+            except UserError as error:
+                self.listing.reject(file, "unreadable shard", str(error))
+                return
+            if index.stat().st_size:
+                replace(self, columns=Columns(), root=None).manifest(index)
+            else:
+                self.listing.reject(file, "shard without videos")
         else:
-            listing.rejected.append(Rejection(os.path.join(roots[0], folder, name), "missing"))
+            self.manifest(file)
+
+    def manifest(self, manifest: Path) -> None:
+        roots = [str(folder) for folder in (self.root, manifest.parent, manifest.parent / "videos") if folder]
+        for row in self._paired_lines(manifest) if manifest.suffix.lower() == ".txt" else self._rows(manifest):
+            name = unquote(re.sub("^file:(//)?", "", row.video)) if row.video.startswith("file:") else row.video
+            found = self.finder.find(name, roots) if name and not URL.match(name) else []
+            self.used.update(found)
+            if row.fault or not name:
+                self.listing.reject(name or manifest, "malformed row", row.fault or "no video named")
+            elif URL.match(name):
+                self.listing.reject(name, "URL", "nothing is downloaded; fetch the file first")
+            elif not found:
+                self.listing.reject(os.path.join(roots[0], name.replace("\\", "/")), "missing")
+            elif len(found) > 1:
+                self.listing.reject(found[0], "ambiguous name", f"'{name}' could also be {found[1]}")
+            elif os.path.isdir(found[0]):
+                reject_frames(found[0], self.listing)
+            else:
+                self.video(found[0], row.caption, row.segment)
+
+    def _rows(self, manifest: Path) -> Iterator[ManifestRow]:
+        table = read_table(manifest, self.columns.could_head)
+        video, caption = self.columns.find(table.names, manifest)
+        times = SegmentColumns.among(list(map(folded, table.names)))
+        if caption is None and len(table.names) > 1:
+            columns = ", ".join(table.names)[:200]
+            self.listing.hints.append(f"{manifest} has the columns {columns}; data.caption_column names one")
+        for place, cells, fault in table.rows:
+            name = ""
+            try:
+                name = cell_text(cells.get(video)).strip()
+                if fault:
+                    yield ManifestRow(name, "", fault=f"{place} {fault}")
+                    continue
+                segment = times and times.read(lambda key, cells=cells: cell_text(cells.get(key)))  # type: ignore[misc]
+                yield ManifestRow(name, cell_text(cells.get(caption)) if caption else "", segment)
+            except ValueError as error:
+                yield ManifestRow(name, "", fault=f"{place}: {error}")
+
+    def _paired_lines(self, video_list: Path) -> Iterator[ManifestRow]:
+        found = sorted(file for file in video_list.parent.iterdir() if file.name.lower() in CAPTION_LISTS)
+        videos = read_lines(video_list, str.strip)
+        if not found and self.columns.caption_optional:
+            return (ManifestRow(video, "") for video in videos if video)
+        if len(found) != 1 or found[0] == video_list:
+            have = " and ".join(file.name for file in found) or "none"
+            lists = ", ".join(CAPTION_LISTS)
+            raise UserError(f"A list of videos needs one of {lists} beside it; {video_list} has {have}.")
+        self.used.add(str(found[0]))
+        captions = read_lines(found[0])
+        if len(videos) != len(captions) or any(c and not v for v, c in zip(videos, captions, strict=False)):
+            videos, captions = list(filter(None, videos)), list(filter(None, captions))
+        if len(videos) != len(captions):
+            raise UserError(
+                f"{video_list} has {len(videos)} videos but {found[0].name} has {len(captions)} captions. "
+                "They pair by line, so the counts must agree."
+            )
+        return (ManifestRow(video, caption) for video, caption in zip(videos, captions, strict=True) if video)
 
 
-def _contents(base: str, folder: str) -> dict[str, str]:
-    """Paths by composed name, because macOS stores accents apart from their letters."""
-    folder = os.path.normpath(os.path.join(base, os.path.expanduser(folder)))
-    try:
-        return {unicodedata.normalize("NFC", name): os.path.join(folder, name) for name in os.listdir(folder)}
-    except (OSError, ValueError):
-        return {}
-
-
-def _paired_lines(video_list: Path) -> Iterator[Row]:
-    found = sorted(file for file in video_list.parent.iterdir() if file.name.lower() in CAPTION_LISTS)
-    if len(found) != 1 or found[0] == video_list:
-        have = " and ".join(file.name for file in found) or "none"
-        raise UserError(f"A list of videos needs one of {', '.join(CAPTION_LISTS)} beside it; {video_list} has {have}.")
-    videos, captions = read_lines(video_list, str.strip), read_lines(found[0])
-    if len(videos) != len(captions) or any(c and not v for v, c in zip(videos, captions, strict=False)):
-        videos, captions = list(filter(None, videos)), list(filter(None, captions))
-    if len(videos) != len(captions):
-        raise UserError(
-            f"{video_list} has {len(videos)} videos but {found[0].name} has {len(captions)} captions. "
-            "They pair by line, so the counts must agree."
-        )
-    return (Row(video, caption) for video, caption in zip(videos, captions, strict=True) if video)
+def _manifests(folder: Path, files: Sequence[Path], has_captions: bool) -> list[Path]:
+    """Those with a usual name. Failing any, and failing other captions, the tables at the top."""
+    found = [file for file in files if file.name.lower() in MANIFESTS]
+    if not has_captions and not found:
+        tables = [f for f in files if f.parent == folder and f.suffix.lower() in READERS and f.name[:2] != "~$"]
+        found = tables or [file for file in files if file.suffix.lower() == ".parquet"]
+    first: dict[Path, Path] = {}
+    for file in found:
+        rival = first.setdefault(file.parent, file)
+        if rival != file and {rival.suffix.lower(), file.suffix.lower()} != {".parquet"}:  # which comes in shards
+            raise UserError(f"{file.parent} holds both {rival.name} and {file.name}. Give one of them as the path.")
+    return found

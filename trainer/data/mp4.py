@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer.data.video import Frames
+from trainer.data.decoding import Frames
 from trainer.storage.files import atomic
 
 

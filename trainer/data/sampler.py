@@ -1,12 +1,18 @@
 """What an update is made of. Ranks and microbatch size only decide who does which part."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from trainer.runtime.seeding import derive, random_state
 
 Item = TypeVar("Item")
+Shares = NDArray[np.float64]  # of each clip in a mix; they add up to 1
 
 
 @dataclass(frozen=True)
@@ -14,19 +20,38 @@ class Microbatch:
     ids: list[int]  # positions in the global batch
     exit_index: int
     selected: bool
+    lead_in: int = 0  # chunks before the window that is scored
+    chunks: tuple[int, ...] | None = None  # those of the window that are differentiated; None is all
 
 
 def batches(items: Sequence[Item], size: int) -> list[list[Item]]:
     return [list(items[start : start + size]) for start in range(0, len(items), size)]
 
 
-def draw_clips(seed: int, purpose: str, update: int, count: int, available: int) -> list[int]:
-    """The next `count` clips of a shuffled pass over the data, in random order."""
-    start = (update - 1) * count
-    passes = range(start // available, (start + count - 1) // available + 1)
-    order = [int(clip) for n in passes for clip in random_state(seed, purpose, n).permutation(available)]
-    clips = order[start % available :][:count]
+def draw_clips(
+    seed: int, purpose: str, update: int, count: int, available: int, shares: Shares | None = None
+) -> list[int]:
+    """The next `count` clips of a shuffled pass over the data, in random order. With `shares`, a weighted draw."""
+    if shares is None:
+        places = np.arange((update - 1) * count, update * count)
+        clips = [
+            int(_shuffled(seed, purpose, place // available, available)[place % available]) for place in places.tolist()
+        ]
+    else:
+        clips = draw_weighted(random_state(seed, purpose, "weighted", update), shares, count)
     return [clips[index] for index in random_state(seed, purpose, "order", update).permutation(count)]
+
+
+@functools.lru_cache(maxsize=8)
+def _shuffled(seed: int, purpose: str, number: int, available: int) -> NDArray[np.intp]:
+    return random_state(seed, purpose, number).permutation(available)
+
+
+def draw_weighted(random: np.random.RandomState, shares: Shares, count: int) -> list[int]:
+    """Systematic sampling: clips of one share are drawn as often as their total says, to within one."""
+    order = np.lexsort((random.random_sample(len(shares)), shares))
+    marks = (np.arange(count) + random.random_sample()) / count * shares.sum()
+    return order[np.minimum(np.searchsorted(np.cumsum(shares[order]), marks), len(shares) - 1)].tolist()
 
 
 @dataclass(frozen=True)
@@ -41,6 +66,8 @@ class BatchPlan:
     gradient: int
     groups: int
     exits: int
+    places: int = 1  # where a window may start, in chunks
+    chunks: tuple[int, int] | None = None  # how many are differentiated, of how many
 
     @property
     def selected(self) -> range:
@@ -58,6 +85,26 @@ class BatchPlan:
             random = random_state(self.seed, "exits", update, int(selected))
             # Whole permutations, so that the mix is exact when there is a group for every exit.
             exits = [int(index) for _ in range(0, self.groups, self.exits) for index in random.permutation(self.exits)]
-            for group, exit_index in zip(batches(positions, len(positions) // self.groups), exits, strict=False):
-                work += [Microbatch(ids, exit_index, selected) for ids in batches(group[rank::ranks], size)]
+            groups = batches(positions, len(positions) // self.groups)
+            draws = zip(groups, exits, self._lead_ins(update, selected), self._subsets(update), strict=False)
+            for group, exit_index, lead_in, chunks in draws:
+                own = batches(group[rank::ranks], size)
+                work += [Microbatch(ids, exit_index, selected, lead_in, chunks if selected else None) for ids in own]
         return work
+
+    def _lead_ins(self, update: int, selected: bool) -> list[int]:
+        """Each group's is uniform, and together they are spread evenly."""
+        random = random_state(self.seed, "windows", update, int(selected))
+        marks = (random.permutation(self.groups) + random.random_sample()) / self.groups
+        return (marks * self.places).astype(int).tolist()
+
+    def _subsets(self, update: int) -> Iterator[tuple[int, ...] | None]:
+        """Each group's is uniform, and together they go round the chunks."""
+        count, total = self.chunks or (1, 1)
+        order = itertools.cycle(random_state(self.seed, "chunks", update).permutation(total).tolist())
+        return (tuple(itertools.islice(order, count)) if count < total else None for _ in range(self.groups))
+
+
+def with_picture(seed: int, purpose: str, update: int, count: int, share: float) -> list[bool]:
+    """Whether the video at each position starts from a picture."""
+    return (random_state(seed, purpose, "pictures", update).random_sample(count) < share).tolist()

@@ -1,9 +1,13 @@
-"""Rows of (video, caption) from CSV, JSON, JSON Lines and Parquet manifests, read as a stream."""
+"""CSV, JSON, JSON Lines, Parquet and Excel files as one stream of records."""
 
 import csv
+import functools
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+import zipfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,104 +15,113 @@ from typing import Any, NamedTuple
 from trainer.data.text_files import open_text, tidy
 from trainer.errors import UserError
 
-VIDEO_COLUMNS = ("file_name", "video", "video_path", "path", "mp4")
-CAPTION_COLUMNS = ("text", "caption", "prompt", "cap")
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 30
 MAX_JSON_BYTES = 1 << 30  # one JSON document is parsed whole
 MAX_CELL_CHARACTERS = 1 << 20
+TEXT_KEYS = ("text", "caption", "prompt", "cap", "path", "en")  # of an object in a cell
+BARE = ""  # the column of a list that holds plain strings
+
+IsHeader = Callable[[Iterable[str]], bool]
 
 
-class Row(NamedTuple):
-    video: str
-    caption: str
+class TableRow(NamedTuple):
+    place: str  # for messages
+    cells: dict[str, Any]  # by folded name
     fault: str | None = None
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The user's choice of columns; None finds one by its usual names."""
-
-    video: str | None = None
-    caption: str | None = None
-    caption_optional: bool = False
-
-    def could_head(self, cells: Iterable[str]) -> bool:
-        return any(_folded(cell) in _wanted(self.video, VIDEO_COLUMNS) for cell in cells)
-
-    def find(self, names: Sequence[str], path: Path) -> tuple[int, int | None]:
-        def one(chosen: str | None, usual: Sequence[str], kind: str, optional: bool) -> int | None:
-            found = [index for index, name in enumerate(names) if _folded(name) in _wanted(chosen, usual)]
-            if len(found) > 1:
-                both = " and ".join(f"'{names[index].strip()}'" for index in found)
-                raise UserError(f"{path}: {both} could each be the {kind} column. Choose with data.{kind}_column=NAME.")
-            if not found and (chosen or not optional):
-                raise UserError(
-                    f"{path} has no {kind} column ({chosen or ', '.join(usual)}). Its columns are: "
-                    f"{', '.join(names)[:300]}. Name the right one with data.{kind}_column=NAME."
-                )
-            return found[0] if found else None
-
-        video = one(self.video, VIDEO_COLUMNS, "video", False)
-        assert video is not None
-        return video, one(self.caption, CAPTION_COLUMNS, "caption", self.caption_optional)
+class Table:
+    names: list[str]  # as written
+    rows: Iterator[TableRow]
 
 
-def _folded(name: str) -> str:
-    return tidy(name).casefold().replace(" ", "_")
+@functools.lru_cache(maxsize=4096)
+def folded(name: str) -> str:
+    return re.sub(r"[ ()\[\]-]+", "_", tidy(name).casefold()).strip("_")
 
 
-def _wanted(chosen: str | None, usual: Sequence[str]) -> Sequence[str]:
-    return [_folded(chosen)] if chosen else usual
+def cell_text(value: Any) -> str:
+    """Whatever type the table stored. A list gives its first text. A ValueError says why there is none."""
+    if isinstance(value, list | tuple):
+        return next((text for text in map(cell_text, value) if text.strip()), "")
+    if isinstance(value, dict):
+        named = {folded(str(key)): item for key, item in value.items()}
+        if not (keys := list(named) if len(named) < 2 else [key for key in TEXT_KEYS if key in named]) and named:
+            raise ValueError(f"a cell holds an object with the keys {', '.join(named)[:80]}; put its text in a column")
+        return cell_text([named[key] for key in keys])
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, float):  # a column of ids with a gap is stored so, and a gap as NaN
+        return "" if value != value else str(int(value)) if value.is_integer() else str(value)
+    return "" if value is None else str(value)
 
 
-def read_table(path: Path, columns: Columns) -> Iterator[Row]:
-    readers = {".csv": _csv, ".tsv": _csv, ".json": _json, ".jsonl": _json_lines, ".parquet": _parquet}
-    if path.suffix.lower() not in readers:
-        raise UserError(f"{path} is not a manifest that can be read. Save it as one of: {', '.join(readers)}.")
-    return readers[path.suffix.lower()](path, columns)
+def read_table(path: Path, is_header: IsHeader) -> Table:
+    """`is_header` recognises the line that names the columns, which may stand below a title."""
+    if path.suffix.lower() not in READERS:
+        raise UserError(f"{path} is not a table that can be read. Save it as one of: {', '.join(READERS)}.")
+    return READERS[path.suffix.lower()](path, is_header)
 
 
-def _csv(path: Path, columns: Columns) -> Iterator[Row]:
+def _header(readings: Sequence[tuple[Any, list[str]]], is_header: IsHeader, path: Path) -> tuple[Any, list[str]]:
+    readings = [reading for reading in readings if any(cell.strip() for cell in reading[1])]
+    if not readings:
+        raise UserError(f"{path} is empty. It needs a header, and rows below it.")
+    headers = [reading for reading in readings if is_header(reading[1])]
+    # A title may be the single word "video"; a header usually has more cells.
+    several = [reading for reading in headers if sum(bool(cell.strip()) for cell in reading[1]) > 1]
+    return (several or headers or [max(readings[: len(DELIMITERS)], key=lambda reading: len(reading[1]))])[0]
+
+
+def _csv(path: Path, is_header: IsHeader) -> Table:
     csv.field_size_limit(MAX_CELL_CHARACTERS)
-    with open_text(path) as stream:
-        lines = (line.replace("\x1a", "").replace("\0", "") for line in stream)
-        head = list(itertools.islice(lines, HEADER_SEARCH_LINES))
-        start, delimiter, header = _header(head, columns, path)
-        video, caption = columns.find(header, path)
-        body = itertools.chain(head[start + 1 :], lines)
-        reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
-        line = start + 1
-        try:
-            for cells in reader:
-                cells += [""] * (len(header) - len(cells))
-                if any(cell.strip() for cell in cells[len(header) :]):
-                    yield Row(
-                        cells[video].strip(), "", f"line {line + 1} has more cells than the header; quote its caption"
-                    )
-                elif cells != header and any(cell.strip() for cell in cells):
-                    yield Row(cells[video].strip(), "" if caption is None else cells[caption])
-                line = start + 1 + reader.line_num
-        except csv.Error as error:
-            raise UserError(
-                f'{path}, line {line + 1}: {error}. Close the cell\'s quotes, and write a quote inside it as "".'
-            ) from error
 
+    def lines() -> Iterator[tuple[int, str]]:
+        with open_text(path) as stream:
+            yield from ((n, line.replace("\x1a", "").replace("\0", "")) for n, line in enumerate(stream, 1))
 
-def _header(head: list[str], columns: Columns, path: Path) -> tuple[int, str, list[str]]:
-    """The line that names a video column, and its delimiter. Lines above it are titles."""
+    rest = lines()
+    head = list(itertools.islice(rest, HEADER_SEARCH_LINES))
     readings = [
-        (number, delimiter, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))
-        for number, line in enumerate(head)
+        ((number, delimiter), next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))
+        for number, line in head
         for delimiter in DELIMITERS
     ]
-    readings = [reading for reading in readings if reading[2]]
-    if not readings:
-        raise UserError(f"{path} is empty. It needs a header and a row for each video.")
-    headers = [reading for reading in readings if columns.could_head(reading[2])]
-    # A title may be the single word "video"; a header usually has more cells.
-    several = [reading for reading in headers if sum(bool(cell.strip()) for cell in reading[2]) > 1]
-    return (several or headers or [max(readings[: len(DELIMITERS)], key=lambda reading: len(reading[2]))])[0]
+    (start, delimiter), header = _header(readings, is_header, path)
+    # Nothing needs quotes in a table of one column, so commas there belong to the text.
+    return Table(header, _csv_rows(deque(head[start:]), rest, delimiter if len(header) > 1 else "\x1f", header))
+
+
+def _csv_rows(
+    waiting: deque[tuple[int, str]], rest: Iterator[tuple[int, str]], delimiter: str, header: list[str]
+) -> Iterator[TableRow]:
+    names, used = [folded(name) for name in header], []
+
+    def feed() -> Iterator[str]:
+        while line := waiting.popleft() if waiting else next(rest, None):
+            used.append(line)
+            yield line[1]
+
+    reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        used.clear()
+        fault = None
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:  # the lines that a stray quote swallowed are read again
+            waiting.extendleft(reversed(used[1:]))
+            reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True)
+            cells = used[0][1].rstrip("\n").split(delimiter)
+            if len(cells) != len(header) or any(cell.count('"') % 2 for cell in cells):
+                fault = 'has a stray quote; close the cell\'s quotes, and write a quote inside it as ""'
+        if not fault and any(cell.strip() for cell in cells[len(header) :]):
+            fault = "has more cells than the header; quote its text"
+        if cells != header and any(cell.strip() for cell in cells):
+            yield TableRow(f"line {used[0][0]}", dict(zip(names, cells, strict=False)), fault)
 
 
 def _parse(text: str) -> Any:
@@ -116,26 +129,26 @@ def _parse(text: str) -> Any:
     return json.loads(text.strip("\ufeff\x1a \n"), parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
-def _json(path: Path, columns: Columns, or_lines: bool = True) -> Iterator[Row]:
+def _json(path: Path, is_header: IsHeader, or_lines: bool = True) -> Table:
     with open_text(path, MAX_JSON_BYTES) as stream:
         try:
             content = _parse(stream.read())
         except (ValueError, RecursionError) as error:
             if or_lines and "Extra data" in str(error):
-                return _json_lines(path, columns)
+                return _json_lines(path, is_header)
             raise UserError(f"{path} is not valid JSON: {error}. Mend that place.") from error
     if isinstance(content, dict):
         lists = [value for value in content.values() if isinstance(value, list)]
-        content = lists[0] if len(lists) == 1 and not columns.could_head(content) else [content]
+        content = lists[0] if len(lists) == 1 and (len(content) == 1 or not is_header(content)) else [content]
     if not isinstance(content, list):
-        raise UserError(f"{path} must hold a list of objects, one for each video.")
-    return _records(((f"item {n}", item) for n, item in enumerate(content, 1)), columns, path)
+        raise UserError(f"{path} must hold a list, with one item for each row.")
+    return _objects(((f"item {n}", item) for n, item in enumerate(content, 1)), path)
 
 
-def _json_lines(path: Path, columns: Columns) -> Iterator[Row]:
+def _json_lines(path: Path, is_header: IsHeader) -> Table:
     with open_text(path) as stream:
         if stream.read(100).lstrip().startswith("["):  # one JSON list, under the wrong suffix
-            return _json(path, columns, or_lines=False)
+            return _json(path, is_header, or_lines=False)
 
     def parsed() -> Iterator[tuple[str, Any]]:
         with open_text(path) as stream:
@@ -146,41 +159,71 @@ def _json_lines(path: Path, columns: Columns) -> Iterator[Row]:
                 except (ValueError, RecursionError):
                     yield f"line {number}", None
 
-    return _records(parsed(), columns, path)
+    return _objects(parsed(), path)
 
 
-def _parquet(path: Path, columns: Columns) -> Iterator[Row]:
+def _objects(items: Iterator[tuple[str, Any]], path: Path) -> Table:
+    """Objects may leave keys out or spell them differently, so the columns come from the first thousand."""
+    head = list(itertools.islice(items, 1000))
+    names = list({folded(key): key for _, item in head if isinstance(item, dict) for key in item}.values())
+    is_bare = not names and any(isinstance(item, str) for _, item in head)
+    if not names and not is_bare:
+        raise UserError(f"{path} holds no JSON objects. It needs one for each row; in .jsonl, one on each line.")
+
+    def row(place: str, item: Any) -> TableRow:
+        if isinstance(item, dict):
+            return TableRow(place, {folded(key): value for key, value in item.items()})
+        is_text = is_bare and isinstance(item, str)
+        return TableRow(place, {BARE: item}) if is_text else TableRow(place, {}, "is not a JSON object")
+
+    return Table(names or [BARE], itertools.starmap(row, itertools.chain(head, items)))
+
+
+def _parquet(path: Path, _is_header: IsHeader) -> Table:
     import pyarrow
     import pyarrow.parquet
 
+    def names_then_rows() -> Iterator[Any]:
+        try:
+            file = pyarrow.parquet.ParquetFile(path)
+            yield file.schema_arrow.names
+            rows = (row for batch in file.iter_batches(batch_size=64) for row in batch.to_pylist())  # may hold videos
+            for number, row in enumerate(rows, 1):
+                yield TableRow(f"row {number}", {folded(name): value for name, value in row.items()})
+        except (pyarrow.ArrowException, OSError) as error:
+            raise UserError(f"{path} is not a readable Parquet file ({error}).") from error
+
+    rows = names_then_rows()
+    return Table(next(rows), rows)
+
+
+def _excel(path: Path, is_header: IsHeader) -> Table:
+    import openpyxl
+
     try:
-        file = pyarrow.parquet.ParquetFile(path)
-        names = file.schema_arrow.names
-        wanted = [names[index] for index in columns.find(names, path) if index is not None]
-        records = (record for batch in file.iter_batches(columns=wanted) for record in batch.to_pylist())
-        yield from _records(((f"row {n}", record) for n, record in enumerate(records, 1)), columns, path)
-    except pyarrow.ArrowException as error:
-        raise UserError(f"{path} is not a readable Parquet file ({error}).") from error
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_JSON_BYTES:
+                raise UserError(f"{path} unpacks to over 1 GiB, the limit for a workbook. Save it as CSV.")
+        sheets = openpyxl.load_workbook(path, read_only=True, data_only=True).worksheets
+        readings = []
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some programs write them wrong
+            for number, cells in enumerate(sheet.iter_rows(max_row=HEADER_SEARCH_LINES, values_only=True), 1):
+                readings.append(((sheet, number), [cell_text(cell) for cell in cells]))
+        (sheet, start), header = _header(readings, is_header, path)
+        body = list(enumerate(sheet.iter_rows(min_row=start + 1, values_only=True), start + 1))
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
+        raise UserError(f"{path} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from error
+    names = [folded(name) for name in header]
+    filled = ((number, cells) for number, cells in body if any(cell_text(cell).strip() for cell in cells))
+    return Table(header, (TableRow(f"row {n}", dict(zip(names, cells, strict=False))) for n, cells in filled))
 
 
-def _records(records: Iterator[tuple[str, Any]], columns: Columns, path: Path) -> Iterator[Row]:
-    """Objects may leave keys out or spell them differently, so the columns come from the first thousand."""
-    head = list(itertools.islice(records, 1000))
-    names = list({_folded(key): key for _, record in head if isinstance(record, dict) for key in record}.values())
-    if not names:
-        raise UserError(f"{path} holds no JSON objects. It needs one for each video; in .jsonl, one on each line.")
-    video, caption = (None if index is None else _folded(names[index]) for index in columns.find(names, path))
-    folded: dict[str, str] = {}
-    for place, record in itertools.chain(head, records):
-        if not isinstance(record, dict):
-            yield Row("", "", f"{place} is not a JSON object")
-            continue
-        cells = {folded.get(key) or folded.setdefault(key, _folded(key)): value for key, value in record.items()}
-        yield Row(_text(cells.get(video or "")).strip(), _text(cells.get(caption or "")))
-
-
-def _text(value: Any) -> str:
-    """A list gives its first caption."""
-    if isinstance(value, list):
-        return next((text for text in map(_text, value) if text.strip()), "")
-    return "" if value is None or isinstance(value, dict) else str(value)
+READERS: dict[str, Callable[[Path, IsHeader], Table]] = {
+    ".csv": _csv,
+    ".tsv": _csv,
+    ".json": _json,
+    ".jsonl": _json_lines,
+    ".parquet": _parquet,
+    ".xlsx": _excel,
+}

@@ -1,36 +1,36 @@
 """Making the videos to score, on any number of ranks."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from models.rollout import joined
+from trainer.config.schema import Config
 from trainer.data.mp4 import write_mp4
 from trainer.data.sampler import batches
 from trainer.data.video import to_frames
 from trainer.evaluation import shapes
-from trainer.evaluation.scores import CHANGES, PATCHES, Population, Scorer, Scores
+from trainer.evaluation.scores import CHANGES, LAST, PATCHES, Population, Scorer, Scores
+from trainer.networks.conditions import Condition
 from trainer.networks.features import FeaturePath, Features
 from trainer.networks.videos import VideoMaker
-from trainer.reference.catalogue import evaluation_order
+from trainer.reference.catalogue import Clip, evaluation_order, preview_places
+from trainer.reference.corpus import with_pictures
+from trainer.reference.texts import Texts
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.seeding import derive
 
 log = logging.getLogger(__name__)
 
 SELECTION, FRESH = "selection", "fresh"  # noise that picks the best state, and noise that reports on it
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Where to save the first video of each previewed caption."""
-
-    folder: Path
-    fps: float
+CURVE_WINDOWS = 5  # of a long video, on fresh noise; selection scores only the first and the last
 
 
 @dataclass(frozen=True)
@@ -39,58 +39,125 @@ class Evaluator:
     feature_path: FeaturePath  # through the full codec
     rewards: list[str]
     pacer: Pacer
-    videos: int
-    previews: int
-    seed: int
-    micro: int
+    config: Config
+    last_window: int = 0  # the latent frame where it starts
+    own_previews: Texts | None = None
+
+    @property
+    def videos(self) -> int:
+        return self.config.eval.videos
 
     @property
     def entries(self) -> list[str]:
         return [*self.scorer.spaces, *self.rewards, CHANGES, PATCHES]
 
-    @property
+    @cached_property
     def order(self) -> list[int]:
         """Videos 2 i and 2 i + 1 are made from the caption of held-out clip `order[i]`."""
-        return evaluation_order(len(self.scorer.held_out), self.seed)
+        return evaluation_order(self.scorer.held_out.clips, self.config.eval.seed, -(-self.videos // 2))
+
+    @cached_property
+    def _previewed_pairs(self) -> list[int]:
+        count = 0 if self.own_previews else self.config.eval.previews
+        return preview_places(self.scorer.held_out.clips, self.order, count)
 
     @property
-    def previewed(self) -> list[int]:
-        return self.order[: min(self.previews, self.videos // 2)]
+    def previewed(self) -> list[tuple[str, Clip | None, int | None]]:
+        """For each saved video its text and, unless that is of eval.prompts, its held-out clip and its number."""
+        if self.own_previews:
+            return [(text, None, None) for text in self.own_previews.texts]
+        clips = {2 * pair: self.scorer.held_out.clips[self.order[pair]] for pair in self._previewed_pairs}
+        return [(clip.caption, clip, video) for video, clip in clips.items()]
 
     def own_share(self, count: int) -> list[int]:
         """Padded with repeats of the last video, because every rank must make the same calls."""
         ranks = self.scorer.ranks
         return [min(index, count - 1) for index in ranks.share(range(count + -count % ranks.size))]
 
-    def __call__(self, maker: VideoMaker, noise: str, samples: Samples | None = None) -> Scores:
-        """Two videos for each held-out caption, from seeds that depend on nothing else."""
-        source, order, path = self.scorer.held_out.captions, self.order, self.feature_path
-        clips = [order[index // 2 % len(order)] for index in range(self.videos)]
-
-        def generated() -> Iterator[Features]:
-            for ids in self.pacer("evaluate", batches(self.own_share(self.videos), self.micro)):
-                conditions = source.take([clips[index] for index in ids])
-                with path.phases("rollout"):
-                    latents = joined(list(maker.chunks(conditions, [derive(self.seed, noise, i) for i in ids])))
+    def __call__(self, maker: VideoMaker, noise: str, samples: Path | None = None) -> Scores:
+        """Two videos for each held-out caption, from seeds that depend on nothing else. Previews go in `samples`."""
+        held_out, path, share = self.scorer.held_out, self.feature_path, self.config.picture.share
+        clips = [self.order[index // 2] for index in range(self.videos)]
+        given = [math.ceil((index // 2 + 1) * share) > math.ceil(index // 2 * share) for index in range(self.videos)]
+        starts, parts = self._window_starts(noise), defaultdict(list)
+        shown = {2 * pair: place for place, pair in enumerate(self._previewed_pairs)}
+        with path.resident(maker.device, self.entries):
+            for ids in self.pacer("evaluate", batches(self.own_share(self.videos), self.config.batch.micro)):
+                captions = held_out.captions.take([clips[index] for index in ids])
+                conditions = with_pictures(captions, held_out, [given[index] for index in ids])
+                latents = self._latents(maker, conditions, noise, ids)
                 for rows in batches(range(len(ids)), path.rows):
-                    pixels, own = path.decode(latents[rows]), [conditions[row] for row in rows]
-                    self._save(samples, [ids[row] for row in rows], pixels)
-                    with path.phases("encode"):
-                        features = path.extractor({"pixels": pixels, "latents": latents[rows]}, own, self.entries)
-                    yield features | shapes.caption_scores(pixels, [condition.text for condition in own])
-            path.phases.report()
+                    for start in starts:
+                        parts[start].append(self._features(maker, latents[rows], [conditions[r] for r in rows], start))
+                self._save(samples, [shown.get(index) for index in ids], latents)
+            if samples and self.own_previews:
+                for ids in self.pacer(
+                    "evaluate", batches(self.own_share(len(self.own_previews)), self.config.batch.micro)
+                ):
+                    self._save(samples, ids, self._latents(maker, self.own_previews.take(ids), noise, ids))
+        path.phases.report()
 
-        captions = [source.texts[clip] for clip in clips]
-        return self.scorer(self.gathered(generated(), captions, source.prompts(clips), torch.tensor(clips)))
+        facts = (
+            [held_out.clips[clip].caption for clip in clips],
+            held_out.captions.prompts(clips),
+            torch.tensor(clips),
+        )
+        windows = {
+            start: self.scorer(
+                replace(self.gathered(parts.pop(start), *facts), given=None if start else torch.tensor(given))
+            )
+            for start in starts
+        }
+        return self._joined(windows)
 
-    def _save(self, samples: Samples | None, ids: Sequence[int], pixels: Tensor) -> None:
-        count = len(self.previewed)
-        for index, video in zip(ids, pixels, strict=True):
-            if samples is not None and index % 2 == 0 and index // 2 < count:
+    def _window_starts(self, noise: str) -> list[int]:
+        chunk, count = self.config.sampler.chunk_frames, CURVE_WINDOWS if noise == FRESH else 2
+        return sorted({chunk * round(self.last_window / chunk * place / (count - 1)) for place in range(count)})
+
+    def _latents(self, maker: VideoMaker, conditions: list[Condition], noise: str, ids: Sequence[int]) -> Tensor:
+        seeds = [derive(self.config.eval.seed, noise, index) for index in ids]
+        with self.feature_path.phases("rollout"):
+            return joined(list(maker.chunks(conditions, seeds, None, self.last_window + maker.latent_shape[1])))
+
+    def _features(self, maker: VideoMaker, latents: Tensor, conditions: list[Condition], start: int) -> Features:
+        """Of the window that begins at latent frame `start`."""
+        path, texts = self.feature_path, [condition.text for condition in conditions]
+        lead = latents[:, :, max(0, start - getattr(path.decoder, "memory", 0)) : start]
+        window = latents[:, :, start : start + maker.latent_shape[1]]
+        inputs = path.inputs(window, self.entries, None, lead if lead.shape[2] else None)
+        pixels, given = inputs["pixels"], torch.tensor([start == 0 and c.picture is not None for c in conditions])
+        own = shapes.caption_scores(pixels, texts, given if self.config.picture.share and start == 0 else None)
+        with path.phases("encode"):
+            if not given.any():
+                return path.extractor(inputs, conditions, self.entries) | own
+            own |= path.extractor(inputs, conditions, [CHANGES])
+            # A given frame earns no credit: the encoders see the next frame in its place.
+            pixels = pixels.clone()
+            pixels[given, :, 0] = pixels[given, :, 1]
+            if path.extractor.reads("latents", self.entries):
+                window = torch.where(
+                    given.view(-1, 1, 1, 1, 1).to(window.device), path.reopened(window, pixels), window
+                )
+            return path.extractor({"pixels": pixels, "latents": window}, conditions, self.entries) | own
+
+    def _joined(self, windows: dict[int, Scores]) -> Scores:
+        first, last = windows[0], windows[self.last_window]
+        if first is last:
+            return first
+        stride, frames = self.feature_path.decoder.time_stride, self.config.video.frames
+        values, errors = ({f"{LAST}{name}": value for name, value in one.items()} for one in (last.values, last.errors))
+        over_time = [{"frame": start * stride + frames} | scores.flat() for start, scores in windows.items()]
+        return Scores(first.values | values, first.errors | errors, first.nearest, over_time)
+
+    @torch.no_grad()
+    def _save(self, folder: Path | None, places: Sequence[int | None], latents: Tensor) -> None:
+        for place, video in zip(places, latents.split(1), strict=True):
+            if folder is not None and place is not None:
+                parts = (to_frames(pixels[0]) for pixels in self.feature_path.decoder.stream([video]))
                 try:
-                    write_mp4(samples.folder / f"{index // 2:02d}.mp4", [to_frames(video)], samples.fps, quality=8)
+                    write_mp4(folder / f"{place:02d}.mp4", parts, self.config.video.fps, quality=8)
                 except OSError as error:
-                    log.warning("A sample could not be saved in %s (%s). The run goes on.", samples.folder, error)
+                    log.warning("A sample could not be saved in %s (%s). The run goes on.", folder, error)
 
     def gathered(
         self, parts: Iterable[Features], captions: list[str], prompts: Tensor | None, origins: Tensor

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trainer.evaluation.gaming import OUTSIDE, STANDARD_ERRORS
+from trainer.evaluation.scores import LAST
 
 # How far above real clips' score a distance may end. docs/evaluation.md says where these come from.
 FAR = {"judge": 0.25, "patch_distance": 0.05}
 LEAST_MOTION = 0.5  # of the real clips'
 LEAST_AS_CAPTIONED = 0.5
+PLACES = {"": "", "picture/": " that start from a picture", LAST: ", at their end"}
 
 ScoreMap = Mapping[str, float]
 
@@ -41,5 +43,9 @@ def _faults(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> Iterator[str]
     if best.get("motion", math.inf) < LEAST_MOTION * floor.get("motion", 1.0):
         yield f"the videos change only {best['motion']:.0%} as much as real ones"
     for name, share in best.items():
-        if name.startswith("shapes/") and share < LEAST_AS_CAPTIONED:
-            yield f"the {name.removeprefix('shapes/')} is as captioned in only {share:.0%} of the videos"
+        where, is_shapes, what = name.rpartition("shapes/")
+        if is_shapes and where in PLACES and what != "present" and share < LEAST_AS_CAPTIONED:
+            yield f"the {what} is as captioned in only {share:.0%} of the videos{PLACES[where]}"
+    for name, label in OUTSIDE.items():
+        if best.get(LAST + name, -math.inf) - max(floor.get(name, 0.0), 0.0) > FAR[name]:
+            yield f"they drift, and {label} ends at {best[LAST + name]:.3g}"

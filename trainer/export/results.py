@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from trainer.checkpoint.store import Checkpoint
-from trainer.config.schema import Config
-from trainer.data.video import Frames, UnusableError, read_opening
+from trainer.config.schema import Config, Video
+from trainer.data.decoding import Frames, UnusableError
+from trainer.data.video import read_whole
 from trainer.errors import UserError
 from trainer.evaluation.verdict import verdict
 from trainer.export.sources import Source
 from trainer.export.writers import export_run
-from trainer.reference.pictures import filmstrip, write_animation, write_sheet
+from trainer.reference.pictures import TILE_HEIGHT, filmstrip, write_animation, write_sheet
 from trainer.storage.files import read_json
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.metrics import MetricsFile
@@ -21,6 +22,7 @@ from trainer.tracking.report import Sample, write_report
 log = logging.getLogger(__name__)
 
 STRIP_FRAMES = 4
+GIF_FRAMES, GIF_VIDEOS = 128, 8
 PREVIEWS = "previews.json"  # in samples/: the caption of each preview
 FINAL = {"initial": "initial", "best": "best"}
 
@@ -75,7 +77,7 @@ def write_page(folder: RunFolder, config: Config, summary: Mapping[str, Any], co
     place, samples = folder / "samples", []
     frames: list[dict[str, Frames]] = []
     notes = read_json(place / PREVIEWS) if (place / PREVIEWS).is_file() else []
-    for index in range(config.eval.previews):
+    for index in range(len(notes) or config.eval.previews):
         files = {
             title: place / name / f"{index:02d}.mp4" for title, name in {"reference": "reference", **columns}.items()
         }
@@ -91,16 +93,26 @@ def write_page(folder: RunFolder, config: Config, summary: Mapping[str, Any], co
     }
     if rows:
         write_sheet(place / "comparison.png", {t: [filmstrip(v, STRIP_FRAMES) for v in row] for t, row in rows.items()})
-        write_animation(place / "comparison.gif", rows, config.video.fps)
+        write_animation(
+            place / "comparison.gif",
+            {t: [v[:GIF_FRAMES] for v in row[:GIF_VIDEOS]] for t, row in rows.items()},
+            config.video.fps,
+        )
     write_report(folder / "report.html", summary, MetricsFile(folder / "metrics.jsonl").rows(), samples)
 
 
 def _frames(file: Path, config: Config) -> Frames | None:
     try:
-        frames = read_opening(file, config.video) if file.is_file() else None
+        frames = read_whole(file, _small(config.video)) if file.is_file() else None
     except UnusableError:
         frames = None
     if file.is_file() and (frames is None or len(frames) < config.video.frames):
         log.warning("%s is damaged, so the report leaves it out.", file)
         return None
     return frames
+
+
+def _small(video: Video) -> Video:
+    """No larger than the pictures show it, so that long videos fit in memory."""
+    scale = min(1.0, TILE_HEIGHT / video.height)
+    return video.model_copy(update={"height": round(video.height * scale), "width": max(1, round(video.width * scale))})

@@ -22,9 +22,10 @@ from trainer.assembly.videos import load_maker
 from trainer.config.commands import Generate
 from trainer.config.identity import differences, flattened
 from trainer.config.schema import Config
+from trainer.data.decoding import Frames, UnusableError
 from trainer.data.mp4 import write_mp4
-from trainer.data.text_files import read_prompts
-from trainer.data.video import Frames, UnusableError, read_opening, to_frames, to_pixels
+from trainer.data.prompts import read_prompts
+from trainer.data.video import read_opening, to_frames, to_pixels
 from trainer.errors import UserError
 from trainer.export.sources import Source
 from trainer.networks.videos import VideoMaker

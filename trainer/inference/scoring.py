@@ -13,17 +13,19 @@ from trainer.assembly.frozen import build_text_encoders
 from trainer.assembly.job import Job, build_job
 from trainer.assembly.videos import load_maker
 from trainer.config.commands import Evaluate
-from trainer.data.manifest import Rejection, list_sources
+from trainer.data.columns import Columns
+from trainer.data.listing import UNCAPTIONED, Rejection
+from trainer.data.manifest import list_sources
 from trainer.data.sampler import batches
-from trainer.data.tables import Columns
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import FRESH
 from trainer.evaluation.scores import Scores
 from trainer.evaluation.shapes import caption_scores
 from trainer.export.sources import Source
 from trainer.networks.features import Features
-from trainer.reference.catalogue import Clip, Scanner, count_reasons
-from trainer.reference.extract import ClipEncoder, decode_clips, workers
+from trainer.reference.catalogue import Clip, count_reasons
+from trainer.reference.extract import ClipEncoder, workers
+from trainer.reference.scanner import Scanner
 from trainer.reference.texts import embedded
 from trainer.storage.files import write_json
 from trainer.tracking.console import UpdateBar
@@ -31,7 +33,6 @@ from trainer.tracking.tables import score_rows, text_table
 
 log = logging.getLogger(__name__)
 
-UNCAPTIONED = "\x01"  # stands in for a caption while files are listed
 MIN_VIDEOS = 2
 
 
@@ -70,7 +71,9 @@ def _job(source: Source, weights: Weights | None) -> Job:
 
 def _find_videos(source: Source, videos: Path) -> list[Clip]:
     """The opening of each file. Copies of one video all count, since they are a real lack of diversity."""
-    listing = list_sources(videos, Columns(caption_optional=True), None, UNCAPTIONED)
+    listing = list_sources(
+        videos, Columns(caption_optional=True), None, UNCAPTIONED, Path(source.config.data.cache, "unpacked")
+    )
     clips = Scanner(None, source.config.video, 1, distinct=False).scan(listing, workers(source.config))
     if listing.rejected:
         log.warning("Left out: %s. The first is %s.", count_reasons(listing.rejected), listing.rejected[0].source)
@@ -95,7 +98,7 @@ def _score_videos(job: Job, clips: list[Clip]) -> Scores:
     def encoded() -> Iterator[Features]:
         for ids in batches(evaluator.own_share(len(clips)), config.batch.encode_rows):
             failures: list[Rejection] = []
-            decoded = itertools.chain.from_iterable(decode_clips([clips[index]], config, failures) for index in ids)
+            decoded = itertools.chain.from_iterable(encode.decoded([clips[index]], failures) for index in ids)
             frames = [frames for _, frames in decoded]
             if failures:
                 raise UserError(f"{failures[0].source} changed while it was being scored ({failures[0].reason}).")

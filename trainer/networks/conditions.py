@@ -7,6 +7,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from models.rollout import Pictures
+from trainer.data.sampler import Shares, draw_clips
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -15,13 +18,23 @@ class Condition:
     positions: int  # the length that the generator sees it padded to
     prompt: Tensor | None = None  # [width]: a unit embedding, for a prompt-aware kernel
     given: Tensor | None = None  # [channels, frames, rows, columns]: latents that the video continues
+    picture: Tensor | None = None  # [channels, 1, rows, columns]: the latent that its first frame is held to
+    switches: tuple[tuple[int, "Condition"], ...] = ()  # later texts, each with the chunk at which it takes over
     clip: int | None = None  # the reference clip whose caption this is
 
 
 class ConditionSource(Protocol):
     def __len__(self) -> int: ...
 
+    @property
+    def shares(self) -> Shares | None:
+        """How often each is drawn; None if all equally."""
+
     def take(self, indices: Sequence[int]) -> list[Condition]: ...
+
+
+def drawn(source: ConditionSource, seed: int, purpose: str, update: int, count: int) -> list[int]:
+    return draw_clips(seed, purpose, update, count, len(source), source.shares)
 
 
 def text_of(conditions: Sequence[Condition]) -> Tensor:
@@ -39,6 +52,14 @@ def prompts_of(conditions: Sequence[Condition]) -> Tensor | None:
 
 def given_of(conditions: Sequence[Condition]) -> Tensor | None:
     return _stacked([condition.given for condition in conditions])
+
+
+def pictures_of(conditions: Sequence[Condition], device: torch.device, dtype: torch.dtype) -> Pictures | None:
+    like = next((condition.picture for condition in conditions if condition.picture is not None), None)
+    if like is None:
+        return None
+    latents = torch.stack([torch.zeros_like(like) if c.picture is None else c.picture for c in conditions])
+    return Pictures(latents.to(device, dtype), torch.tensor([c.picture is not None for c in conditions], device=device))
 
 
 def _stacked(tensors: list[Tensor | None]) -> Tensor | None:

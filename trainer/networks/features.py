@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from models.protocols import Decoder, Encoder, Frozen
+from models.protocols import Codec, Decoder, Encoder
 from trainer.config.schema import Precision
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition, text_of
 from trainer.networks.drift import Drift
+from trainer.networks.visits import on_device
 from trainer.runtime.phases import Phases
 from trainer.runtime.precision import autocast, master_dtype
 from trainer.runtime.ranks import to_device
@@ -27,18 +28,6 @@ def entry_names(name: str, encoder: Encoder) -> list[str]:
 
 def reads_text(encoder: Encoder) -> bool:
     return getattr(encoder, "reads_text", False)
-
-
-@contextmanager
-def on_device(network: Frozen, device: torch.device, offload: bool) -> Iterator[None]:
-    """An offloaded network visits the device for the block; any other lives there."""
-    if offload:
-        network.to(device)
-    try:
-        yield
-    finally:
-        if offload:
-            network.to(torch.device("cpu"))
 
 
 @dataclass(frozen=True)
@@ -118,33 +107,59 @@ class FeaturePath:
     extractor: FeatureExtractor
     rows: int  # videos decoded at once
     phases: Phases
+    codec: Codec  # encodes the picture that a window opens with
+
+    @contextmanager
+    def resident(self, device: torch.device, wanted: Collection[str]) -> Iterator[None]:
+        """Offloaded networks stay for the block, in place of a visit for each video."""
+        needed = {id(encoder): encoder for entry, encoder in self.extractor.entries.items() if entry in wanted}
+        with ExitStack() as stack:
+            for network in (self.decoder, *needed.values()):
+                stack.enter_context(on_device(network, device, self.extractor.offload))
+            yield
 
     @torch.no_grad()
-    def decode(self, latents: Tensor) -> Tensor:
+    def decode(self, latents: Tensor, lead: Tensor | None = None) -> Tensor:
         with self.phases("decode"), on_device(self.decoder, latents.device, self.extractor.offload):
-            return self.decoder.decode(latents)
+            return self.decoder.decode(latents) if lead is None else self.decoder.decode(latents, lead)
 
-    def _inputs(self, latents: Tensor, wanted: Collection[str], pixels: Tensor | None = None) -> dict[str, Tensor]:
-        if not self.extractor.reads("pixels", wanted):
+    @torch.no_grad()
+    def reopened(self, latents: Tensor, pixels: Tensor) -> Tensor:
+        """With the first picture's own latent in front. A reference begins so, while a later latent holds several."""
+        with on_device(self.codec, latents.device, self.extractor.offload):
+            return torch.cat((self.codec.encode(pixels[:, :, :1].to(latents.dtype)), latents[:, :, 1:]), 2)
+
+    def inputs(
+        self, latents: Tensor, wanted: Collection[str], pixels: Tensor | None = None, lead: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """What the encoders read."""
+        is_reopened = lead is not None and self.extractor.reads("latents", wanted)
+        if not is_reopened and not self.extractor.reads("pixels", wanted):
             return {"latents": latents}
-        pixels = self.decode(latents) if pixels is None else pixels.to(latents.device, non_blocking=True)
-        return {"latents": latents, "pixels": pixels}
+        pixels = self.decode(latents, lead) if pixels is None else pixels.to(latents.device, non_blocking=True)
+        return {"latents": self.reopened(latents, pixels) if is_reopened else latents, "pixels": pixels}
 
     def features(
-        self, latents: Tensor, conditions: Sequence[Condition], wanted: Collection[str], keep_pixels: bool = False
+        self,
+        latents: Tensor,
+        conditions: Sequence[Condition],
+        wanted: Collection[str],
+        keep_pixels: bool = False,
+        lead: Tensor | None = None,
     ) -> tuple[Features, Tensor | None]:
-        """The features and, if asked for, the pixels in host memory."""
+        """The features and, if asked for, the pixels in host memory. `lead` precedes a window in a longer video."""
         parts, kept = [], None
         for start in range(0, len(latents), self.rows):
-            inputs = self._inputs(latents[start : start + self.rows], wanted)
+            span = slice(start, start + self.rows)
+            inputs = self.inputs(latents[span], wanted, None, _rows(lead, span))
             with self.phases("encode"):
-                parts.append(self.extractor(inputs, conditions[start : start + self.rows], wanted))
+                parts.append(self.extractor(inputs, conditions[span], wanted))
             if keep_pixels and "pixels" in inputs:
                 if kept is None:
                     shape = (len(latents), *inputs["pixels"].shape[1:])
                     # Not pinned: pinned blocks round up to a power of two, which would add 9 GB at full size.
                     kept = torch.empty(shape, dtype=inputs["pixels"].dtype)
-                kept[start : start + self.rows].copy_(inputs["pixels"])
+                kept[span].copy_(inputs["pixels"])
             del inputs
         return {entry: torch.cat([part[entry] for part in parts]) for entry in parts[0]}, kept
 
@@ -156,29 +171,38 @@ class FeaturePath:
         expected: Features,
         drift: Drift,
         pixels: Tensor | None = None,
+        lead: Tensor | None = None,
     ) -> Tensor:
         """Features to pixels, then pixels to latents. Without kept `pixels`, they are decoded again."""
         parts = []
         for start in range(0, len(latents), self.rows):
             span = slice(start, start + self.rows)
-            inputs = self._inputs(latents[span], cotangents, None if pixels is None else pixels[span])
+            inputs = self.inputs(latents[span], cotangents, _rows(pixels, span), _rows(lead, span))
             with self.phases("encode_backward"):
                 own = (rows_of(cotangents, span), rows_of(expected, span))
                 pulled = self.extractor.pull_back(inputs, conditions[span], *own, drift)
-            parts.append(self._to_latents(inputs, pulled, drift))
+            if lead is not None:  # the encoders saw a stand-in
+                pulled["latents"][:, :, 0] = 0
+            if self.extractor.reads("pixels", cotangents):
+                decoded = (latents[span], inputs["pixels"], pulled["pixels"], _rows(lead, span))
+                pulled["latents"] = pulled["latents"] + self._through_decoder(*decoded, drift)
+                del decoded
+            parts.append(pulled["latents"])
             del inputs, pulled
         return torch.cat(parts)
 
-    def _to_latents(self, inputs: dict[str, Tensor], pulled: dict[str, Tensor], drift: Drift) -> Tensor:
-        if "pixels" not in pulled:
-            return pulled["latents"]
-
+    def _through_decoder(
+        self, latents: Tensor, pixels: Tensor, cotangent: Tensor, lead: Tensor | None, drift: Drift
+    ) -> Tensor:
         def observe(frames: slice, replayed: Tensor) -> None:
-            drift.compare("pixels", replayed, inputs["pixels"][:, :, frames])
+            drift.compare("pixels", replayed, pixels[:, :, frames])
 
-        latents = inputs["latents"]
         with self.phases("decode_backward"), on_device(self.decoder, latents.device, self.extractor.offload):
-            return pulled["latents"] + self.decoder.pull_back(latents, pulled["pixels"], observe)
+            return self.decoder.pull_back(latents, cotangent, observe, *([] if lead is None else [lead]))
+
+
+def _rows(tensor: Tensor | None, span: slice) -> Tensor | None:
+    return None if tensor is None else tensor[span]
 
 
 def rows_of(features: Mapping[str, Tensor], span: slice) -> Features:

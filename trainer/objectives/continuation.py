@@ -12,9 +12,10 @@ from torch import Tensor
 
 from losses.balance import balance_factor
 from losses.continuation import token_distance, velocity_error
-from models.rollout import Chunk, add_noise
-from trainer.data.sampler import batches, draw_clips
+from models.rollout import Chunk, add_noise, clamped, spread
+from trainer.data.sampler import batches, with_picture
 from trainer.errors import NonFiniteError
+from trainer.networks.conditions import drawn
 from trainer.networks.drift import Drift
 from trainer.networks.gradients import GradientSet
 from trainer.networks.pipeline import Pipeline, Recording
@@ -38,6 +39,7 @@ class Continuation(Objective):
     space: str  # LATENTS, or the entry whose tokens are compared
     clips: int
     uniform_levels: bool
+    picture_share: float = 0.0
     first_loss: float | None = None
     loss: float = math.nan  # of the open update
 
@@ -45,7 +47,7 @@ class Continuation(Objective):
     activities = ("continuation",)
 
     def real_clips(self, update: int) -> list[int]:
-        return draw_clips(self.seed, "continuation", update, self.clips, len(self.corpus))
+        return drawn(self.corpus.captions, self.seed, "continuation", update, self.clips)
 
     def gradient(self, update: int, metrics: Metrics) -> GradientSet:
         """Of the mean loss over the global batch."""
@@ -100,10 +102,12 @@ class Continuation(Objective):
         parts = latents.split(maker.schedule.chunk_frames, 2)
         levels = torch.tensor([self._levels(update, position, len(parts)) for position in positions], dtype=maker.dtype)
         noise = maker.noise([derive(self.seed, "continuation noise", update, position) for position in positions])
-        chunks = [
-            Chunk(add_noise(clean, noise(), sigma.view(-1, 1, 1, 1, 1)), sigma, clean, clean)
-            for clean, sigma in zip(parts, to_device(levels, maker.device).T, strict=True)
-        ]
+        sigmas = list(to_device(levels, maker.device).T)
+        if self.picture_share:
+            given = torch.tensor(with_picture(self.seed, "continuation", update, self.clips, self.picture_share))
+            sigmas[0] = clamped(sigmas[0], parts[0].shape[2], to_device(given[positions], maker.device))
+        pairs = zip(parts, sigmas, strict=True)
+        chunks = [Chunk(add_noise(clean, noise(), spread(sigma)), sigma, clean, clean) for clean, sigma in pairs]
         return Recording(self.corpus.captions.take(clips), chunks)
 
     def _levels(self, update: int, position: int, chunks: int) -> list[float]:

@@ -1,22 +1,26 @@
 """The rollout, decode and replay that everything which scores generated videos shares."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from trainer.config.schema import Diagnostics
-from trainer.data.sampler import BatchPlan, Microbatch, draw_clips
-from trainer.networks.conditions import Condition, ConditionSource
+from trainer.data.sampler import BatchPlan, Microbatch, with_picture
+from trainer.networks.conditions import Condition, drawn
 from trainer.networks.drift import Drift
 from trainer.networks.gradients import GradientSet
 from trainer.networks.pipeline import Pipeline, Recording
 from trainer.objectives.diagnostics import gradient_noise
 from trainer.objectives.gradcache import GradCache, Replayable, Scoring
 from trainer.objectives.objective import Metrics, Objective
+from trainer.reference.corpus import References, with_pictures
 from trainer.runtime.pacer import Pacer
+
+HOST = torch.device("cpu")
 
 
 class VideoLoss(Protocol):
@@ -34,7 +38,7 @@ class VideoLoss(Protocol):
 @dataclass
 class FreshVideos(Objective):
     pipeline: Pipeline
-    source: ConditionSource
+    references: References
     losses: list[VideoLoss]
     plan: BatchPlan
     pacer: Pacer
@@ -43,6 +47,7 @@ class FreshVideos(Objective):
     diagnostics: Diagnostics
     keep_pixels: bool = False
     offload_recordings: bool = False
+    picture_share: float = 0.0
     _cache: GradCache[Recording] | None = field(default=None, init=False)
 
     name = "fresh_videos"
@@ -57,7 +62,10 @@ class FreshVideos(Objective):
 
     def conditions(self, update: int) -> list[Condition]:
         """One for each position in the global batch."""
-        return self.source.take(draw_clips(self.plan.seed, "prompts", update, self.plan.population, len(self.source)))
+        source, plan = self.references.prompts, self.plan
+        conditions = source.take(drawn(source, plan.seed, "prompts", update, plan.population))
+        chosen = with_picture(plan.seed, "videos", update, plan.population, self.picture_share)
+        return with_pictures(conditions, self.references.corpus, chosen)
 
     def work(self, update: int) -> list[Microbatch]:
         ranks = self.pipeline.student.ranks
@@ -79,23 +87,44 @@ class FreshVideos(Objective):
             with self.pipeline.phases("loss"):
                 return cache.finalize(scorings)
 
+    @property
+    def entries(self) -> list[str]:
+        return [entry for loss in self.losses for entry in loss.entries]
+
+    def rolled_out(
+        self, update: int, conditions: Sequence[Condition], microbatch: Microbatch, keep_cache: bool = False
+    ) -> Recording:
+        own, seeds = [conditions[i] for i in microbatch.ids], self.plan.noise_seeds(update, microbatch.ids)
+        videos = self.pipeline.generate(
+            own, seeds, microbatch.exit_index, microbatch.lead_in, keep_past=microbatch.selected, keep_cache=keep_cache
+        )
+        return replace(videos, differentiated=microbatch.chunks)
+
     def collect(self, update: int, conditions: Sequence[Condition], cache: GradCache[Recording]) -> None:
-        pipeline, entries = self.pipeline, [entry for loss in self.losses for entry in loss.entries]
-        for microbatch in self.pacer("collect", self.work(update)):
-            own, seeds = [conditions[i] for i in microbatch.ids], self.plan.noise_seeds(update, microbatch.ids)
-            videos = pipeline.generate(own, seeds, microbatch.exit_index)
-            features, videos = pipeline.features(videos, entries, self.keep_pixels and microbatch.selected)
-            if microbatch.selected and self.offload_recordings:
-                videos = videos.to(torch.device("cpu"))
-            with pipeline.student.ranks.together():
-                cache.add(microbatch.ids, features, videos if microbatch.selected else None)
-            del videos, features
+        pipeline, device, work = self.pipeline, self.pipeline.student.device, self.work(update)
+        made: Iterator[Recording] = (self.rolled_out(update, conditions, microbatch) for microbatch in work)
+        if pipeline.feature_path.extractor.offload:  # all rollouts first, so that the frozen networks visit once
+            made = iter([next(made).to(HOST) for _ in self.pacer("roll out", work)])
+        with pipeline.feature_path.resident(device, self.entries):
+            for microbatch in self.pacer("collect", work):
+                keep_pixels = self.keep_pixels and microbatch.selected
+                features, videos = pipeline.features(next(made).to(device), self.entries, keep_pixels)
+                if microbatch.selected and self.offload_recordings:
+                    videos = videos.to(HOST)
+                with pipeline.student.ranks.together():
+                    cache.add(microbatch.ids, features, videos if microbatch.selected else None)
+                del videos, features
 
     def replay(self, selected: list[Replayable[Recording]]) -> Drift:
-        drift = Drift()
+        pipeline, drift = self.pipeline, Drift()
+        pulled: Iterator[Tensor] = (
+            pipeline.to_latents(batch.recording, batch.replay_cotangents(), batch.features, drift) for batch in selected
+        )
+        if pipeline.feature_path.extractor.offload:
+            with pipeline.feature_path.resident(pipeline.student.device, self.entries):
+                pulled = iter([next(pulled).to(HOST) for _ in self.pacer("pull back", selected)])
         for batch in self.pacer("replay", selected):
-            cotangents = batch.replay_cotangents()
-            self.pipeline.backward(batch.recording, cotangents, batch.features, drift, last=batch is selected[-1])
+            pipeline.to_parameters(batch.recording, next(pulled), drift, last=batch is selected[-1])
         return drift
 
     def commit(self) -> None:

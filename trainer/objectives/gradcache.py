@@ -1,8 +1,8 @@
 """The fresh-video GradCache: collect features, finalize the loss, replay, then commit or discard."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,8 +13,13 @@ from trainer.runtime.ranks import Ranks
 
 State = TypeVar("State")
 
-# From this rank's columns of all videos in global order, and the rows to differentiate, to those rows' cotangents.
-Scoring = Callable[[Tensor, Tensor], Tensor]
+
+class Scoring(Protocol):
+    def __call__(self, rows: Tensor, selected: Tensor, positions: Sequence[int] | None = None) -> Tensor:
+        """From this rank's columns of some videos, and the rows to differentiate, to those rows' cotangents.
+
+        The videos are those at `positions` of the global batch, or else all of them in order.
+        """
 
 
 class CacheError(UserError):

@@ -4,14 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from torch import Tensor
 
-from losses.protocols import Comparison, FeatureLoss
-from trainer.data.sampler import BatchPlan, draw_clips
+from losses.kernels import Points
+from losses.protocols import Comparison, FeatureLoss, Target
+from trainer.data.sampler import BatchPlan
 from trainer.errors import UserError
-from trainer.networks.conditions import Condition, prompts_of
+from trainer.networks.conditions import Condition, drawn, prompts_of
 from trainer.objectives.gradcache import Scoring
 from trainer.objectives.objective import Metrics
 from trainer.reference.corpus import References
@@ -32,25 +33,32 @@ class Matching:
 
     def reference_clips(self, update: int, conditions: Sequence[Condition]) -> list[int]:
         if self.independent_references is not None:
-            available = len(self.references.corpus)
-            return draw_clips(self.plan.seed, "references", update, self.independent_references, available)
-        clips = [c.clip for c in conditions[self.plan.selected.start :] if c.clip is not None]
-        if len(clips) < self.plan.gradient:
+            clips = self.references.corpus.captions
+            return drawn(clips, self.plan.seed, "references", update, self.independent_references)
+        own = [c.clip for c in conditions[self.plan.selected.start :] if c.clip is not None]
+        if len(own) < self.plan.gradient:
             raise UserError("Matched references need prompts that are captions. Use loss.references=independent.")
-        return clips
+        return own
 
     @contextmanager
     def scoring(self, update: int, conditions: Sequence[Condition], metrics: Metrics) -> Iterator[dict[str, Scoring]]:
         references, device = self.references, self.ranks.device
 
-        def score(entry: str, rows: Tensor, selected: Tensor) -> Tensor:
+        def brought(entry: str) -> tuple[Points | None, Target]:
             space, target, minibatch = references.spaces[entry], references.targets[entry], None
             if target.monte_carlo_share > 0:
                 real, prompts = reading.result()
                 minibatch = space.points(to_device(real[entry], device), prompts)
             # The loss is the mean over the entries.
             target = replace(target, landmarks=target.landmarks.to(device), weight=target.weight / len(self.entries))
-            generated = space.points(rows, prompts_of(conditions))
+            return minibatch, target
+
+        # Scoring a part of the batch at a time comes back to each entry, so its references then stay on the device.
+        kept = cache(brought)
+
+        def score(entry: str, rows: Tensor, selected: Tensor, positions: Sequence[int] | None = None) -> Tensor:
+            space, (minibatch, target) = references.spaces[entry], kept(entry) if positions else brought(entry)
+            generated = space.points(rows, prompts_of([conditions[p] for p in positions] if positions else conditions))
             term = self.loss(Comparison(generated, minibatch, target), selected, self.ranks.sum)
             metrics["loss"] = metrics.get("loss", 0.0) + float(term.scaled)
             metrics.update({f"{name}/{entry}": float(v) for name, v in {"mmd": term.raw, **term.details}.items()})

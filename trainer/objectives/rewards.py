@@ -25,7 +25,7 @@ class Rewards:
 
     @contextmanager
     def scoring(self, update: int, conditions: Sequence[Condition], metrics: Metrics) -> Iterator[dict[str, Scoring]]:
-        def score(entry: str, rows: Tensor, selected: Tensor) -> Tensor:
+        def score(entry: str, rows: Tensor, selected: Tensor, positions: Sequence[int] | None = None) -> Tensor:
             # One rank holds the only column, and the others none.
             metrics[entry] = float(self.ranks.sum(rows.sum(dtype=torch.float64))) / len(rows)
             metrics["loss"] = metrics.get("loss", 0.0) - self.weights[entry] * metrics[entry]

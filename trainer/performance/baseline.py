@@ -96,9 +96,11 @@ def require_comparable(config: Config) -> None:
         and not config.train.anchor
         and not config.loss.by_exit
     )
-    if not plain or config.continuation.space or config.sampler.window or config.reward:
+    is_released = not (config.batch.chunks or config.batch.immediate or config.picture.share)
+    if not plain or config.continuation.space or config.sampler.window or config.reward or not is_released:
         raise UserError(
-            "The released procedure has no continuation, reward, anchor, window or blocks. Add baseline=false."
+            "The released procedure has no continuation, reward, anchor, window, blocks, pictures or savings. "
+            "Add baseline=false, or give those settings to the third contestant with fast=[...]."
         )
 
 

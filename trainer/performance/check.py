@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from models.errors import ModelError
+from models.text.captioner import Captioner
 from models.weights.read import Weights
 from trainer.assembly.components import check_components, components, instantiate
 from trainer.assembly.frozen import FrozenNetworks, build_frozen
@@ -31,6 +32,8 @@ from trainer.performance.rehearsal import Rehearsal
 from trainer.reference import intake
 from trainer.reference.bank import Bank
 from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, count_reasons, split
+from trainer.reference.prepare import read_own_prompts
+from trainer.reference.summaries import recipes_of
 from trainer.runtime.launch import launched
 from trainer.runtime.machine import require_reachable, require_usable_gpus
 from trainer.runtime.ranks import Ranks
@@ -102,6 +105,10 @@ def _check_run(found: Findings, config: Config, ranks: Ranks, sample: Path) -> N
     if ranks.is_main:
         found.attempt("the run's folder", lambda: _require_free(config))
         found.attempt("wandb", lambda: _require_wandb(config))
+        if config.data.prompts or config.eval.prompts:
+            found.attempt("the files of prompts", lambda: read_own_prompts(config))
+        if (captioner := config.captioner).enabled:
+            found.attempt("the captioner", lambda: Captioner(captioner.model, "", 1, ranks.device))
         clips = found.attempt("the clips", lambda: _clips(config))
     clips = ranks.gather(clips)[0]
     if clips:
@@ -198,8 +205,8 @@ def _clips(config: Config) -> list[Clip]:
     bank = Bank(Path(config.data.cache))
     if intake.uses_bank_alone(config, bank):
         return bank.clips()
-    if config.data.path is not None and not Path(config.data.path).exists():
-        intake.list_videos(config, Path(config.data.path))  # refuses, before a bank's folder is made
+    for path in (Path(part.path) for part in config.data.sets if not Path(part.path).exists()):
+        intake.list_videos(config, path)  # refuses, before a bank's folder is made
     with bank.locked():
         clips, rejected = intake.find_clips(config, bank)
     if rejected:
@@ -216,7 +223,7 @@ def _require_enough(config: Config, clips: list[Clip]) -> None:
             f"{len(train)} training clips are too few for {landmarks} landmarks. "
             f"Add clips, or set loss.landmarks={len(train)} or less."
         )
-    require_measurable(config.eval.metric, [clip.caption for clip in held_out], has_boundaries=True)
+    require_measurable(config, [clip.caption for clip in held_out], has_boundaries=True)
 
 
 def _rehearse(
@@ -230,9 +237,10 @@ def _rehearse(
 ) -> None:
     bank = preparation(config, ranks, frozen)
     rehearsal = Rehearsal(config, ranks, frozen, bank.encode, found.figures)
+    bank.encode.require_fitting_latents(clips)
     conditions = rehearsal.embed([clip.caption for clip in clips[:2]])
     require_inputs(weights, text_width=conditions[0].tokens.shape[1])
-    needed = bank.disk_needed(clips, bank.recipes(clips, wanted_summaries(frozen)), conditions[:1])
+    needed = bank.disk_needed(clips, recipes_of(config, clips, wanted_summaries(frozen)), conditions[:1])
     if nearest_existing(bank.bank.folder).stat().st_dev == nearest_existing(Path(config.run.dir)).stat().st_dev:
         needed += max(0, run_bytes_lacking(config, _size(config, weights)))
     advice = "Free space, lower checkpoint.keep, or move data.cache."

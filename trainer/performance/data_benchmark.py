@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from trainer.data.columns import Columns
 from trainer.data.manifest import list_sources
-from trainer.data.tables import Columns
 from trainer.performance.measure import time_and_resident_growth
 
 MANIFEST_ROWS = 1_000_000

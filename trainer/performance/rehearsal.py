@@ -16,19 +16,19 @@ from trainer.assembly.step import Stages, build_stages
 from trainer.assembly.student import build_student
 from trainer.config.checks import exit_groups
 from trainer.config.schema import Config
-from trainer.data.manifest import Rejection
+from trainer.data.listing import Rejection
 from trainer.data.mp4 import write_mp4
 from trainer.data.video import to_frames
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition
-from trainer.networks.features import on_device
+from trainer.networks.visits import on_device
 from trainer.objectives.continuation import Continuation
 from trainer.performance.measure import seconds
 from trainer.performance.plan import USABLE
 from trainer.performance.synthetic import random_references
 from trainer.reference.catalogue import Clip
 from trainer.reference.corpus import References
-from trainer.reference.extract import ClipEncoder, decode_clips
+from trainer.reference.extract import ClipEncoder
 from trainer.reference.texts import embedded
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.precision import master_dtype
@@ -68,7 +68,7 @@ class Rehearsal:
         device, frozen = self.ranks.device, self.frozen
         failures: list[Rejection] = []
         decoded: list[Any] = []
-        reading = seconds(lambda: decoded.extend(f for _, f in decode_clips(clips, self.config, failures)), device)
+        reading = seconds(lambda: decoded.extend(f for _, f in self.encode.decoded(clips, failures)), device)
         if failures:
             raise UserError(
                 f"{failures[0].source} passed the scan but cannot be read ({failures[0].reason}). Remove it."

@@ -21,7 +21,7 @@ from trainer.config.schema import Config
 from trainer.networks.conditions import Condition, text_of
 from trainer.networks.student import Student
 from trainer.reference.corpus import LATENTS, References, Space
-from trainer.reference.prepare import DEFAULT_LANDMARKS
+from trainer.reference.summaries import DEFAULT_LANDMARKS
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.phases import Phases
 from trainer.runtime.ranks import Ranks
@@ -49,6 +49,7 @@ def untrained_config(overrides: Sequence[str], ranks: int) -> Config:
 class RandomCorpus:
     texts: Tensor
     rows: dict[str, Tensor]
+    shares: None = None
 
     def __len__(self) -> int:
         return 4096
@@ -113,7 +114,7 @@ def random_references(
                 monte_carlo_share(config),
                 frozen.weights[entry],
             )
-    return References(corpus, spaces, targets)
+    return References(corpus, spaces, targets, corpus)
 
 
 def random_step(config: Config, ranks: Ranks) -> Step:

@@ -15,9 +15,9 @@ from torch import Tensor
 from models.hub import digest_json
 from models.protocols import Fingerprint
 from trainer.config.identity import differences, flattened
-from trainer.data.manifest import BANK_MARKER
+from trainer.data.folders import BANK_MARKER
 from trainer.errors import UserError
-from trainer.reference.catalogue import Clip
+from trainer.reference.catalogue import Clip, shares_of
 from trainer.reference.texts import TextEmbeddings, Texts, text_key
 from trainer.storage.files import nearest_existing, read_json, read_json_lines, remove_partials, write_json
 from trainer.storage.locks import folder_lock, stale_lock_advice
@@ -25,7 +25,7 @@ from trainer.storage.tensor_store import TensorStore
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 differs in how its videos were decoded, and has no bars or mixes
 WRITTEN = ("clips.jsonl", "rejected.jsonl", "contact_sheet.png")
 LABEL = "fingerprint.json"
 
@@ -38,8 +38,9 @@ class Bank:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.marker = folder / BANK_MARKER
-        if self.marker.exists() and (version := read_json(self.marker)["format_version"]) > FORMAT_VERSION:
-            raise UserError(f"The bank {folder} has format {version} and needs a newer reelmatch. Upgrade.")
+        self.version = read_json(self.marker)["format_version"] if self.marker.exists() else FORMAT_VERSION
+        if self.version > FORMAT_VERSION:
+            raise UserError(f"The bank {folder} has format {self.version} and needs a newer reelmatch. Upgrade.")
 
     @property
     def writable(self) -> bool:
@@ -82,7 +83,7 @@ class Bank:
         counts = {record.pop("of", len(records)) for record in records} | {text.count(b"\n"), len(text.splitlines())}
         if counts != {len(records)} or (file.exists() and not records):
             raise UserError(f"{file} is incomplete, as after an interrupted copy. Copy it again, or set data.path.")
-        return [Clip(**record) for record in records]
+        return [Clip.of(record) for record in records]
 
     def store(self, kind: str, fingerprint: Fingerprint) -> TensorStore:
         """Other weights or preprocessing give another folder, so stale features cannot be read."""
@@ -118,7 +119,7 @@ class BankCorpus:
 
     @cached_property
     def captions(self) -> Texts:
-        return Texts([clip.caption for clip in self.clips], self.embeddings, of_clips=True)
+        return Texts([clip.caption for clip in self.clips], self.embeddings, True, shares_of(self.clips))
 
     def keys(self, entry: str, clips: Sequence[int]) -> list[str]:
         return [feature_key(self.clips[clip], entry in self.by_caption) for clip in clips]

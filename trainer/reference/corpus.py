@@ -1,7 +1,7 @@
 """What training and evaluation read from the references."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from losses.kernels import Kernel, Points
 from losses.protocols import Target
-from trainer.networks.conditions import ConditionSource
+from trainer.networks.conditions import Condition, ConditionSource
 
 LATENTS = "latents"  # the entry that holds a clip's own latents
 
@@ -28,6 +28,16 @@ class Corpus(Protocol):
 
     def columns(self, entry: str, clips: Sequence[int], columns: slice) -> Tensor:
         """[clips, columns] of the flattened features."""
+
+
+def with_pictures(conditions: Sequence[Condition], corpus: Corpus, chosen: Sequence[bool]) -> list[Condition]:
+    """The `chosen` captions get their clips' first frames. The codec is causal, so those latents are of one picture."""
+    return [
+        replace(one, picture=corpus.features(LATENTS, [one.clip])[0, :, :1].clone())
+        if wanted and one.clip is not None
+        else one
+        for one, wanted in zip(conditions, chosen, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -52,3 +62,4 @@ class References:
     corpus: Corpus
     spaces: dict[str, Space]
     targets: dict[str, Target]  # the entries in the loss
+    prompts: ConditionSource  # what the update's videos are made from

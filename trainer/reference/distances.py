@@ -10,6 +10,7 @@ from torch import Tensor
 
 from losses.kernels import squared_distances
 from trainer.storage.tensor_store import TensorStore
+from trainer.tracking.console import progress
 
 DOUBLE = 8
 
@@ -33,7 +34,7 @@ class DistanceFile:
         def block(start: int) -> Tensor:
             return store.matrix(keys[start : start + rows], dtype=torch.float64).to(centre.device).sub_(centre)
 
-        for start in range(0, self.count, rows):
+        for start in progress(range(0, self.count, rows), "Comparing clips", -(-self.count // rows)):
             left = block(start)
             strip = torch.empty(len(left), self.count, dtype=torch.float64)
             for other in range(0, self.count, rows):

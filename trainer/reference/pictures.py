@@ -8,7 +8,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from models.protocols import Encoder
-from trainer.data.video import Frames, to_frames, to_pixels
+from trainer.data.decoding import Frames
+from trainer.data.video import to_frames, to_pixels
 from trainer.storage.files import atomic
 
 TILE_HEIGHT = 96
@@ -43,28 +44,33 @@ def write_sheet(path: Path, columns: Mapping[str, Sequence[Image.Image]]) -> Non
 
 
 def write_animation(path: Path, rows: Mapping[str, Sequence[Frames]], fps: float) -> None:
-    """A looping GIF with one titled row of videos for each key."""
+    """A looping GIF with one titled row of videos for each key. Shorter videos repeat."""
     first = next(iter(rows.values()))
     left, pitch = 8 * max(map(len, rows)) + GAP, filmstrip(first[0], 1).width + 3
     pictures = []
-    for frame in range(len(first[0])):
+    for frame in range(max(len(videos[0]) for videos in rows.values())):
         picture = Image.new("RGB", (left + pitch * len(first), len(rows) * (TILE_HEIGHT + 4)), "white")
         for row, (title, videos) in enumerate(rows.items()):
             top = row * (TILE_HEIGHT + 4)
             ImageDraw.Draw(picture).text((0, top + TILE_HEIGHT // 2 - 9), title, fill="black", font_size=16)
             for column, video in enumerate(videos):
-                picture.paste(filmstrip(video[frame : frame + 1], 1), (left + column * pitch, top))
+                picture.paste(filmstrip(video[frame % len(video)][None], 1), (left + column * pitch, top))
         pictures.append(picture)
     milliseconds = max(1000 / fps, 1000 / len(pictures))  # a loop of under a second is too quick to follow
     with atomic(path) as partial:
         pictures[0].save(partial, "GIF", save_all=True, append_images=pictures[1:], duration=milliseconds, loop=0)
 
 
-def write_contact_sheet(path: Path, clips: Sequence[Frames], encoders: Mapping[str, Encoder]) -> None:
-    """Each clip as decoded, and as every encoder with a `view` sees it."""
-    columns = {"clip": [filmstrip(frames, 3) for frames in clips]}
+def write_contact_sheet(
+    path: Path, clips: Sequence[Frames], encoders: Mapping[str, Encoder], dropped: Mapping[str, Sequence[Frames]]
+) -> None:
+    """Each clip as decoded and as every encoder with a `view` sees it, then what was dropped, by reason."""
+    columns = {"kept": [filmstrip(frames, 3) for frames in clips]}
     for name, encoder in encoders.items():
         if view := getattr(encoder, "view", None):
             seen = (view(to_pixels([frames], torch.device("cpu")))[0] for frames in clips)
             columns[name] = [filmstrip(to_frames(pixels), 3) for pixels in seen]
+    columns |= {
+        f"dropped: {why}": [filmstrip(one, 3) for one in examples] for why, examples in dropped.items() if examples
+    }
     write_sheet(path, columns)

@@ -1,5 +1,6 @@
 """From the user's clips to a complete bank, computing only what it lacks."""
 
+import itertools
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -8,38 +9,28 @@ from pathlib import Path
 
 from models.hub import digest_json
 from models.protocols import Fingerprint, TextEncoder
-from trainer.config.schema import Config, Video
-from trainer.data.manifest import Rejection
-from trainer.data.mp4 import write_mp4
-from trainer.data.parallel import in_parallel
-from trainer.data.video import UnusableError, read_opening
+from trainer.config.schema import Config
+from trainer.data.listing import UNCAPTIONED, Rejection
+from trainer.data.prompts import stream_prompts
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition
-from trainer.reference import intake
-from trainer.reference.bank import Bank, BankCorpus
-from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, evaluation_order, split
+from trainer.reference import intake, records
+from trainer.reference.bank import FORMAT_VERSION, Bank, BankCorpus
+from trainer.reference.captions import with_captions
+from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, digest_clips, split
 from trainer.reference.corpus import LATENTS
-from trainer.reference.extract import ClipEncoder, decode_clips, workers
-from trainer.reference.pictures import write_contact_sheet
-from trainer.reference.summary import Recipe, Rows, Summary, block_rows, fit_summary, is_whole, summary_bytes
+from trainer.reference.extract import ClipEncoder
+from trainer.reference.own_prompts import OwnPrompts, PromptDraws
+from trainer.reference.summaries import Summariser, Wanted, damaged_shards, recipes_of
+from trainer.reference.summary import Recipe, Summary, block_rows, summary_bytes
 from trainer.reference.texts import Texts, embed_texts, embeddings_in, text_key
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import read_json_lines, remove, require_space, size_text
-from trainer.storage.tensor_store import TensorStore, is_intact
+from trainer.storage.tensor_store import is_intact
 
 log = logging.getLogger(__name__)
 
-DEFAULT_LANDMARKS = 256
-CONTACT_SHEET_CLIPS = 8
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """A summary to have. Judges need only a bandwidth, and never look at the prompts."""
-
-    landmarks: int | None
-    judge: bool = False
-    bandwidth: float | None = None
+MOST_PREVIEWS = 64
 
 
 @dataclass(frozen=True)
@@ -49,6 +40,8 @@ class Prepared:
     held_out: BankCorpus
     summaries: dict[str, Summary]
     digests: dict[str, str]  # of the clips and the frozen models, by the config key that names them
+    prompts: OwnPrompts | None  # of data.prompts
+    previews: Texts | None  # of eval.prompts
 
 
 @dataclass(frozen=True)
@@ -82,6 +75,7 @@ class Preparation:
         self.features = {name: store for name, store in self.stores.items() if name not in texts}
         self.embeddings = embeddings_in(self.stores, texts)
         self.rejected: list[Rejection] = []  # on rank 0
+        self.draws: PromptDraws | None = None
         self.late: set[str] = set()  # the sources among them that failed only in extraction
 
     def _fingerprints(self) -> dict[str, Fingerprint]:
@@ -103,31 +97,54 @@ class Preparation:
                 log.warning("The bank does not say which code made its %s. They are used as they are.", entry)
                 found[entry] = without_code(fingerprint)
         optional = self.config.adapt.when == "auto" and self.config.continuation.space is None
+        optional &= not self.config.picture.share
         if optional and not is_stored(found[LATENTS]):
             del found[LATENTS]
+        for entry in [entry for entry in found if self._is_optional(entry) and not is_stored(found[entry])]:
+            log.warning("The bank lacks the optional judge %s, and cannot add it. The run goes on without.", entry)
+            del found[entry]
+
+    def _is_optional(self, entry: str) -> bool:
+        return bool((judge := self.config.judge.get(entry.partition(".")[0])) and judge.optional)
 
     def run(self, wanted: Mapping[str, Wanted], approve: Callable[[Outlook], None] = lambda _: None) -> Prepared:
         """`approve` may refuse, on every rank. The bank's records are as they were until it has accepted."""
-        ranks = self.ranks
+        ranks, config = self.ranks, self.config
+        wanted = {entry: summary for entry, summary in wanted.items() if entry in self.features}
+        self.draws, previews = ranks.on_main(lambda: read_own_prompts(config))
         # Outside the lock, so that many runs can check a shared bank at the same time.
-        damaged = [shard for store in self.stores.values() for shard in self._damaged(store)]
+        damaged = [shard for store in self.stores.values() for shard in damaged_shards(store, config, ranks)]
         with ExitStack() as stack:
             ranks.on_main(lambda: stack.enter_context(self.bank.locked()))
             ranks.on_main(lambda: self._set_aside(damaged))
             clips = ranks.on_main(self.catalogue)
-            recipes = self.recipes(clips, wanted)
-            self._embed(clips)
+            recipes = recipes_of(config, clips, wanted)
+            clips = self._captioned(clips)
+            self._embed({*(c.caption for c in clips), *previews, *(self.draws.texts.values() if self.draws else ())})
             approve(ranks.on_main(lambda: self._outlook(self._without_known_failures(clips))))
             clips = self._extract(clips, recipes)
             approve(outlook := ranks.on_main(lambda: self._outlook(clips)))
             ranks.on_main(lambda: self._record(clips))
             train, held_out = (self._corpus([c for c in clips if c.split == side]) for side in (TRAIN, HELD_OUT))
-            summaries = self._summarise(train, held_out, self.recipes(clips, wanted), wanted)
-        return Prepared(self.bank, train, held_out, summaries, outlook.digests)
+            summaries = Summariser(config, ranks, self.bank, self.fingerprints)(train, held_out, wanted)
+        own = OwnPrompts(self.draws, self.embeddings) if self.draws else None
+        shown = Texts(previews, self.embeddings) if previews else None
+        return Prepared(self.bank, train, held_out, summaries, outlook.digests, own, shown)
+
+    def _captioned(self, clips: list[Clip]) -> list[Clip]:
+        if all(clip.caption != UNCAPTIONED for clip in clips):
+            return clips
+        clips, dropped = with_captions(clips, self.bank, self.encode, self.ranks)
+        self.rejected += dropped
+        return self.ranks.on_main(lambda: self._split(clips))
 
     def _outlook(self, clips: list[Clip]) -> Outlook:
-        digests = {"data.path": _digest_clips(clips)}
-        digests |= {f"{name}.model": digest_json(without_code(f)) for name, f in self.fingerprints.items()}
+        digests = {"data.path": digest_clips(clips)} | ({"data.prompts": self.draws.digest} if self.draws else {})
+        digests |= {
+            f"{name}.model": digest_json(without_code(f))
+            for name, f in self.fingerprints.items()
+            if not self._is_optional(name)
+        }
         width = self.embeddings.tokens.shape(text_key(clips[0].caption))[1]
         return Outlook(digests, [clip.caption for clip in clips if clip.split == HELD_OUT], width)
 
@@ -140,24 +157,8 @@ class Preparation:
         try:
             return split(clips, self.config.data, self.trained_on)[0]
         except UserError as error:
-            intake.record_rejections(self.bank, clips, self.rejected, self.late)
+            records.record_rejections(self.bank, clips, self.rejected, self.late)
             raise UserError(f"{error} Rejected: {count_reasons(self.rejected) or 'none'}.") from error
-
-    def _damaged(self, store: TensorStore) -> list[Path]:
-        if not self.config.data.verify:
-            return []
-        shards = self.ranks.share(self.ranks.on_main(store.shards))
-
-        def sound(shard: Path) -> bool:
-            try:
-                return is_intact(shard)
-            except FileNotFoundError:  # another job has just set it aside
-                return True
-
-        own = [
-            shard for shard, ok in zip(shards, in_parallel(sound, shards, workers(self.config)), strict=True) if not ok
-        ]
-        return [shard for found in self.ranks.gather(own) for shard in found]
 
     def _set_aside(self, damaged: list[Path]) -> None:
         for shard in damaged:
@@ -169,17 +170,24 @@ class Preparation:
             shard.rename(shard.with_suffix(".damaged"))
 
     def catalogue(self) -> list[Clip]:
+        if self.bank.version < FORMAT_VERSION and (self.alone or self.config.data.sets):
+            log.warning(
+                "The bank %s is from a release that misread flipped, interlaced, transparent and untagged HD videos, "
+                "and uneven frame times. What it holds is used as it is; a new data.cache decodes the clips afresh.",
+                self.bank.folder,
+            )
         if self.alone:
             log.info("data.path is not set, so the bank %s is used as it stands.", self.bank.folder)
             return self.bank.clips()
         clips, self.rejected = intake.find_clips(self.config, self.bank)
+        self.encode.require_fitting_latents(clips)
         return self._split(clips)
 
     def _extract(self, clips: list[Clip], recipes: Mapping[str, Recipe]) -> list[Clip]:
         todo = self.ranks.on_main(lambda: self._plan_extraction(clips, recipes))
         if not todo:
             return clips
-        with self.ranks.together():
+        with self.ranks.together(), self.encode.resident():
             own = [clip for group in self.ranks.share(by_video(todo)) for clip in group]
             failures = self.encode.extract(own, self.features, self.embeddings if self.encode.by_caption else None)
         failed = {failure.source: failure for found in self.ranks.gather(failures) for failure in found}
@@ -235,8 +243,8 @@ class Preparation:
             log.warning("The bank %s. They are kept, and new ones are computed.", problem)
         self.bank.label(self.stores[name], name, self.fingerprints[name])
 
-    def _embed(self, clips: list[Clip]) -> None:
-        captions = sorted({clip.caption for clip in clips})
+    def _embed(self, texts: Collection[str]) -> None:
+        captions = sorted(texts)
 
         def plan(name: str) -> list[str]:
             lacking = [caption for caption in captions if text_key(caption) not in self.stores[name]]
@@ -260,94 +268,23 @@ class Preparation:
         log.info(
             "%s from %d videos, split %s.", counts, len(by_video(clips)), split(clips, config.data, self.trained_on)[1]
         )
-        intake.record_rejections(bank, clips, self.rejected, self.late)
+        records.record_rejections(bank, clips, self.rejected, self.late)
         if self.rejected:
             log.warning("Rejected: %s. See %s.", count_reasons(self.rejected), bank.folder / "rejected.jsonl")
-        intake.record_clips(bank, clips)
-        if not bank.writable:
-            return
-        geometry = config.video.model_dump()
-        shown = [held_out[clip] for clip in evaluation_order(len(held_out), config.eval.seed)[: config.eval.previews]]
-        previews = [clip for clip in shown if not _is_playable(bank.preview(clip, geometry), config.video)]
-        for clip, frames in decode_clips(previews, config, []):
-            write_mp4(bank.preview(clip, geometry), [frames], config.video.fps, quality=8)
-        if not (sheet := bank.folder / "contact_sheet.png").exists():
-            sample = clips[:: max(1, len(clips) // CONTACT_SHEET_CLIPS)][:CONTACT_SHEET_CLIPS]
-            write_contact_sheet(sheet, [f for _, f in decode_clips(sample, config, [])], self.encode.extractor.encoders)
-            log.info("Check what the encoders see: %s", sheet)
+        records.say_what_is_amiss(clips, config)
+        records.record_clips(bank, clips)
+        if bank.writable:
+            records.write_pictures(bank, clips, self.rejected, self.encode)
 
     def _corpus(self, clips: list[Clip]) -> BankCorpus:
         return BankCorpus(clips, self.features, self.embeddings, self.encode.by_caption)
 
-    def recipes(self, clips: list[Clip], wanted: Mapping[str, Wanted]) -> dict[str, Recipe]:
-        loss, available = self.config.loss, sum(clip.split == TRAIN for clip in clips)
-        recipes = {}
-        for entry, summary in wanted.items():
-            landmarks = summary.landmarks or min(DEFAULT_LANDMARKS, available)
-            if landmarks > available:
-                raise UserError(
-                    f"{available} training clips are too few for the {landmarks} landmarks of {entry}. "
-                    f"Add clips, or set loss.landmarks={available} or less."
-                )
-            own = Recipe(
-                landmarks,
-                summary.bandwidth or loss.bandwidth,
-                loss.bandwidth_multiples,
-                loss.prompt_bandwidth,
-                loss.kernel,
-            )
-            recipes[entry] = Recipe(1, 1.0, (1.0,), 1.0) if summary.judge else own
-        return recipes
 
-    def _summarise(
-        self, train: BankCorpus, held_out: BankCorpus, recipes: dict[str, Recipe], wanted: Mapping[str, Wanted]
-    ) -> dict[str, Summary]:
-        clips = _digest_clips(train.clips + held_out.clips)
-        with_prompts = {entry for entry in recipes if self.embeddings.prompts is not None and not wanted[entry].judge}
-        folders = {}
-        for entry, recipe in recipes.items():
-            text = self.fingerprints["prompt_encoder"] if entry in with_prompts else None
-            name = digest_json([self.fingerprints[entry], text, clips, recipe.record()])
-            folders[entry] = self.bank.folder / "summaries" / name
-            self._drop_if_damaged(folders[entry])
-
-        # Entries with one fingerprint share a folder, and only one rank may write it.
-        lacking = self.ranks.on_main(lambda: list({f: e for e, f in folders.items() if not f.exists()}.values()))
-        with self.ranks.together():
-            for entry in self.ranks.share(lacking):
-                self.bank.require_writable(f"lacks a summary of {entry} for these loss settings")
-                log.info("Fitting the summary of %s.", entry)
-                both = self._corpus(train.clips + held_out.clips)
-                prompts = both.captions.prompts(range(len(both))) if entry in with_prompts else None
-                rows = Rows(
-                    self.features[entry],
-                    train.keys(entry, range(len(train))),
-                    held_out.keys(entry, range(len(held_out))),
-                    prompts,
-                )
-                limit = int(self.config.data.memory_limit_gb * 1e9)
-                fit_summary(folders[entry], rows, recipes[entry], limit, self.ranks.device)
-        return {entry: Summary(folder) for entry, folder in folders.items()}
-
-    def _drop_if_damaged(self, summary: Path) -> None:
-        faults = [f"The shard {shard} is damaged" for shard in self._damaged(TensorStore(summary))]
-        if not faults and self.ranks.on_main(lambda: summary.exists() and not is_whole(summary)):
-            faults = [f"A file is missing from {summary}"]
-        if faults:
-            self.bank.require_writable(f"its summary {summary} is damaged")
-            log.warning("%s; its summary will be fitted again.", faults[0])
-            self.ranks.on_main(lambda: remove(summary))
-
-
-def _is_playable(file: Path, video: Video) -> bool:
-    try:
-        return file.exists() and len(read_opening(file, video)) == video.frames
-    except UnusableError:
-        return False
-
-
-def _digest_clips(clips: list[Clip]) -> str:
-    return digest_json([(clip.id, clip.caption, clip.split) for clip in clips])
+def read_own_prompts(config: Config) -> tuple[PromptDraws | None, list[str]]:
+    """Those to train on, and those to preview."""
+    draws = PromptDraws.read(Path(config.data.prompts), config) if config.data.prompts else None
+    previews = stream_prompts(Path(config.eval.prompts)) if config.eval.prompts else ()
+    return draws, list(itertools.islice(previews, MOST_PREVIEWS))
 
 
 def without_code(fingerprint: Fingerprint) -> Fingerprint:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from models.protocols import TextEncoder
+from trainer.data.sampler import Shares
 from trainer.networks.conditions import Condition
 from trainer.storage.files import short_hash
 from trainer.storage.tensor_store import TensorStore
@@ -34,6 +35,7 @@ class Texts:
     texts: Sequence[str]
     embeddings: TextEmbeddings
     of_clips: bool = False
+    shares: Shares | None = None
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trainer.assembly.job import Job
 from trainer.checkpoint.store import Checkpoint
-from trainer.evaluation.evaluator import FRESH, Samples
+from trainer.evaluation.evaluator import FRESH
 from trainer.evaluation.scores import Scores
 from trainer.evaluation.verdict import verdict
 from trainer.export.results import FINAL, PREVIEWS, summary_of, write_page
@@ -34,8 +34,7 @@ def finish(loop: Loop, initial: Callable[[str], Tensor]) -> None:
     scores = {}
     for name, shards in contenders.items():
         with student.swapped(shards):
-            samples = Samples(folder / "samples" / name, job.config.video.fps)
-            scores[name] = job.evaluator(loop.state.stages.pipeline.maker, FRESH, samples)
+            scores[name] = job.evaluator(loop.state.stages.pipeline.maker, FRESH, folder / "samples" / name)
     job.ranks.on_main(lambda: _write_summary(loop, scores))
     if job.config.wandb.upload_best:
         loop.wandb.upload(folder / "export" / "best")
@@ -47,7 +46,9 @@ def newest(loop: Loop) -> Checkpoint:
 
 def _write_summary(loop: Loop, scores: dict[str, Scores]) -> None:
     summary = summary_of(newest(loop).state, loop.job.config, scores["initial"].flat(), scores["best"].flat())
-    record_previews(loop.job, loop.folder, scores["best"].nearest[::2])
+    if scores["best"].over_time:
+        summary["over_time"] = {name: list(one.over_time) for name, one in scores.items()}
+    record_previews(loop.job, loop.folder, scores["best"].nearest)
     write_page(loop.folder, loop.job.config, summary, FINAL)
     write_json(loop.folder / "summary.json", summary)
 
@@ -55,16 +56,13 @@ def _write_summary(loop: Loop, scores: dict[str, Scores]) -> None:
 def record_previews(job: Job, folder: RunFolder, nearest: Sequence[int] = ()) -> None:
     """The previews' captions and real clips, so that a report needs no bank."""
     prepared, notes = job.prepared, []
-    for place, clip in enumerate(prepared.held_out.clips[clip] for clip in job.evaluator.previewed):
-        notes.append(
-            {"caption": clip.caption, "nearest": prepared.train.clips[nearest[place]].source if nearest else None}
-        )
-        preview, copy = (
-            prepared.bank.preview(clip, job.config.video.model_dump()),
-            folder / f"samples/reference/{place:02d}.mp4",
-        )
+    for place, (text, clip, video) in enumerate(job.evaluator.previewed):
+        source = prepared.train.clips[nearest[video]].source if nearest and video is not None else None
+        notes.append({"caption": text, "nearest": source})
+        copy = folder / f"samples/reference/{place:02d}.mp4"
         copy.unlink(missing_ok=True)
-        if preview.exists():  # a bank that came without its videos may have fewer previews than this run wants
+        # A bank that came without its videos may have fewer previews than this run wants.
+        if clip and (preview := prepared.bank.preview(clip, job.config.video.model_dump())).exists():
             with atomic(copy) as partial:
                 shutil.copyfile(preview, partial)
     write_json(folder / "samples" / PREVIEWS, notes)

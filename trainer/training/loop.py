@@ -13,7 +13,7 @@ from typing import Any
 from trainer.assembly.job import Job
 from trainer.checkpoint.store import CheckpointStore, SaveError
 from trainer.errors import UserError
-from trainer.evaluation.evaluator import SELECTION, Samples
+from trainer.evaluation.evaluator import SELECTION
 from trainer.evaluation.gaming import gaming_warning
 from trainer.evaluation.goals import badness
 from trainer.reference.corpus import LATENTS
@@ -131,7 +131,7 @@ class Loop:
         progress, stages = self.state.progress, self.state.stages
         if not progress.floor:
             progress.floor = evaluator.scorer.floor(evaluator.videos).flat()
-        samples = Samples(self.folder / "samples" / f"update_{progress.update:06d}", config.video.fps)
+        samples = self.folder / "samples" / f"update_{progress.update:06d}"
         with self.state.student.swapped(stages.ema.shards()) if config.eval.weights == "ema" else nullcontext():
             scores = evaluator(stages.pipeline.maker, SELECTION, samples).flat()
 
@@ -149,8 +149,7 @@ class Loop:
         if matched and (warning := gaming_warning(matched)):
             progress.warnings.append(warning)
             log.warning("%s", warning)
-        clips = [self.job.prepared.held_out.clips[clip] for clip in evaluator.previewed]
-        videos = [(samples.folder / f"{place:02d}.mp4", clip.caption) for place, clip in enumerate(clips)]
+        videos = [(samples / f"{place:02d}.mp4", text) for place, (text, *_) in enumerate(evaluator.previewed)]
         return scores, improved, [video for video in videos if video[0].exists()]
 
     def save(self) -> None:

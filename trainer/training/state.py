@@ -15,7 +15,7 @@ from trainer.update.step import Step
 
 # A change to these makes earlier scores incomparable with later ones, so the best state starts afresh.
 SCORING = (
-    *("eval", "data", "video", "sampler", "codec", "encoder", "judge", "reward", "*.model"),
+    *("eval", "data", "video", "sampler", "codec", "encoder", "judge", "reward", "picture", "*.model"),
     *("loss.kernel", "loss.bandwidth*", "loss.prompt*"),
 )
 

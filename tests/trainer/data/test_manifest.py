@@ -7,8 +7,9 @@ import pyarrow.parquet
 import pytest
 
 from trainer.data import text_files
+from trainer.data.columns import Columns
 from trainer.data.manifest import list_sources
-from trainer.data.tables import Columns
+from trainer.data.prompts import read_prompts
 from trainer.errors import UserError
 
 WANTED = [("a.mp4", "café, at night"), ("b.mp4", "NA")]
@@ -141,4 +142,4 @@ def test_an_oversized_manifest_is_refused_unread():
 
 def test_prompt_files():
     Path("p.txt").write_bytes("one\r\n\r\n  café\u2028two \r\n".encode("utf-16"))
-    assert text_files.read_prompts(Path("p.txt")) == ["one", "café two"]
+    assert read_prompts(Path("p.txt")) == ["one", "café two"]

@@ -10,7 +10,7 @@ from tests.clips import shape_folder
 from tests.helpers import CPU, flip_byte, read_lines, refusal, smoke_config, train_smoke
 from trainer.assembly.frozen import build_frozen
 from trainer.assembly.references import prepare_bank
-from trainer.data.video import UnusableError
+from trainer.data.decoding import UnusableError
 from trainer.errors import UserError
 from trainer.reference import extract, summary
 from trainer.reference.bank import Bank
