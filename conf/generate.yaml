@@ -2,7 +2,7 @@
 source: ???               # a run, an export, or Wan weights in any published form
 weights: null             # of a run: initial, last, ema or best; null is best
 key: null                 # which weight set, in a file with several
-prompts: ???              # a text file, one prompt a line
+prompts: ???              # text with one prompt a line, or CSV, JSON or JSON Lines
 out: ???                  # a folder
 extended_prompts: null    # conditions the videos, line for line; `prompts` still names them
 seed: 0
@@ -10,5 +10,8 @@ samples: 1                # videos a prompt
 frames: null              # any length; null is the trained one
 start: null               # a picture or a clip to continue
 start_frames: null        # how much of that clip; null is one chunk
+then: []                  # files of prompts that take over within each video, line for line
+switch_at: null           # the frame at which each does; null spaces them evenly
+batch: null               # videos made at once; null is several for a small model and many videos, else 1
 naming: safe              # or vbench: <prompt>-<sample>.mp4
 crf: 16                   # H.264 quality; lower is better

@@ -1,4 +1,4 @@
-"""Rank runs by a held-out score, with the settings that differ. Writes CSV files and a plot."""
+"""Rank runs by a held-out score, with the settings that differ. Writes a page, CSV files and a plot."""
 
 from trainer.config.cli import command, only_options
 from trainer.config.commands import Compare

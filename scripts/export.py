@@ -1,4 +1,4 @@
-"""Write weights as a diffusers folder, a Self Forcing .pt file, or a LoRA adapter."""
+"""Write weights as a diffusers folder, a file for Self Forcing or ComfyUI, or a LoRA adapter."""
 
 from trainer.config.cli import command, options
 from trainer.config.commands import Export

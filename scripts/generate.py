@@ -9,7 +9,8 @@ def main(overrides: list[str]) -> None:
     settings, rest = options("generate", Generate, overrides)
 
     from trainer.export.sources import opened
-    from trainer.inference.generation import BUILDS, generate
+    from trainer.inference.generation import generate
+    from trainer.inference.model import BUILDS
 
     with opened(settings, rest, BUILDS) as source:
         generate(settings, source)

@@ -9,6 +9,11 @@ from tests.helpers import train_smoke
 from tests.small_models import save_all
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_state_folder(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
     """Default folders land in the test's own, and no test depends on another's random state."""

@@ -42,7 +42,7 @@ class StreamingDecoder(nn.Module):
 
     def decode(self, latents: Tensor, lead: Tensor | None = None) -> Tensor:
         """After a `lead`, the first latent frame gives only its last picture, so the length is as ever."""
-        state, parts = self._after(lead), []
+        state, parts = self._after(lead), list[Tensor]()
         for latent in latents.split(1, 2):
             frames, state = self.step(latent, state)
             parts.append(frames if parts else frames[:, :, -1:])

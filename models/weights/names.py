@@ -42,6 +42,10 @@ def to_diffusers(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def to_self_forcing(name: str) -> str:
+    return f"model.{to_original(name)}"
+
+
+def to_original(name: str) -> str:
     for pattern, replacement in TO_ORIGINAL:
         name = re.sub(pattern, replacement, name)
-    return f"model.{name}"
+    return name

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -18,9 +18,9 @@ from models.errors import ModelError
 from models.hub import digest_files, digest_json, locate, read_config, shards_in
 from models.weights.wan import wan_layout
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2  # 1 has local paths in its config
 SETTINGS_FILE = "reelmatch.json"
-SETTINGS_KEY = "reelmatch"  # the same settings inside a .pt file
+SETTINGS_KEY = "reelmatch"  # the same settings inside a single file
 BUNDLED = "bundled:"
 SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}\.")
 SHARD_ADVICE = "{} is one shard of several. Give the folder that holds all of them with their .index.json file."
@@ -101,7 +101,9 @@ def _require_one_expert(path: Path) -> None:
     index = pipeline / "model_index.json"
     listed = index.is_file() and re.search(r'"transformer_2":\s*\[\s*"', index.read_text(encoding="utf-8"))
     if listed or (pipeline / "transformer_2").is_dir() or (pipeline / "low_noise_model").is_dir():
-        raise ModelError(f"{pipeline} is a Wan2.2 model with two experts, which cannot be trained here. Use Wan2.1.")
+        raise ModelError(
+            f"{pipeline} is a Wan2.2 model with two experts, which cannot be trained here. Use Wan2.1, or the 5B."
+        )
 
 
 def _weight_files(folder: Path) -> list[Path]:
@@ -122,7 +124,9 @@ def _weight_files(folder: Path) -> list[Path]:
 def _read_file(file: Path) -> dict[str, Any]:
     try:
         if file.suffix == ".safetensors":
-            return load_file(file)
+            with safe_open(file, "pt") as opened:
+                header = opened.metadata() or {}
+            return {**load_file(file), **({SETTINGS_KEY: header[SETTINGS_KEY]} if SETTINGS_KEY in header else {})}
         content = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except pickle.UnpicklingError as error:
         raise ModelError(

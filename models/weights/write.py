@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from models.weights.names import to_self_forcing
+from models.weights.names import to_original, to_self_forcing
 from models.weights.read import EXPORT_VERSION, SETTINGS_FILE, SETTINGS_KEY, Weights
 
 SHARD_BYTES = 5 << 30
@@ -100,6 +100,29 @@ def write_self_forcing(generator: Weights, ema: Weights, file: Path, dtype: torc
     # As a stream, because torch refuses some file names, such as a hidden one without a suffix.
     with _as_os_error(file.parent), file.open("wb") as stream:
         torch.save({"generator": first, "generator_ema": second, SETTINGS_KEY: _settings_text(generator)}, stream)
+
+
+def write_comfyui(weights: Weights, file: Path, dtype: torch.dtype | None = None) -> None:
+    """Under Wan's original names. ComfyUI builds its causal class only if the header asks; it has one for Wan2.1."""
+    tensors = {to_original(name): _owned(tensor, dtype) for name, tensor in weights.tensors.items()}
+    header = {SETTINGS_KEY: _settings_text(weights)}
+    if weights.architecture["in_channels"] == 16:
+        header["config"] = json.dumps({"transformer": {"causal_ar": True}})
+    _write_one_file(tensors, file, header)
+
+
+def write_comfyui_lora(adapter: Mapping[str, Tensor], file: Path) -> None:
+    """From diffusers' names. Without an alpha ComfyUI scales by 1, and the scale is already in B."""
+    tensors = {
+        f"diffusion_model.{to_original(n.removeprefix('transformer.'))}": _owned(t, None) for n, t in adapter.items()
+    }
+    _write_one_file(tensors, file, {SETTINGS_KEY: json.dumps({"format_version": EXPORT_VERSION})})
+
+
+def _write_one_file(tensors: dict[str, Tensor], file: Path, header: dict[str, str]) -> None:
+    with _as_os_error(file.parent):
+        save_file(tensors, file, metadata={"format": "pt"} | header)
+    file.chmod(file.parent.stat().st_mode & 0o666)
 
 
 def _write_json(file: Path, value: Any) -> None:

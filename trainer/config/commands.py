@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from trainer.config.schema import Count, Names, Natural, Positive, Seed, Settings
+from trainer.config.schema import Count, Names, Natural, NonNegative, Positive, Precision, Seed, Settings, Video
 
 Kind = Literal["initial", "last", "ema", "best"]
 
@@ -24,18 +24,45 @@ class Generate(FromSource):
     frames: Count | None
     start: str | None
     start_frames: Count | None
+    then: Names
+    switch_at: Annotated[list[Count], BeforeValidator(lambda at: [at] if isinstance(at, int) else at)] | None
+    batch: Annotated[Count, Field(le=256)] | None
     naming: Literal["safe", "vbench"]
     crf: Annotated[int, Field(ge=0, le=51)]
 
 
 class Export(FromSource):
-    format: Literal["diffusers", "self_forcing", "adapter"]
+    format: Literal["diffusers", "self_forcing", "adapter", "comfyui", "comfyui_lora"]
     dtype: Literal["float32", "bfloat16", "float16"] | None
     overwrite: bool
 
 
 class Evaluate(FromSource):
     videos: str | None
+
+
+class Teacher(Settings):
+    prompts: str
+    out: str
+    model: str
+    video: Video
+    steps: Annotated[Count, Field(le=1000)]
+    guidance: NonNegative
+    shift: Positive | None
+    negative_prompt: str
+    precision: Precision
+    offload: bool
+    seed: Seed
+    samples: Annotated[Count, Field(le=1000)]
+    crf: Annotated[int, Field(ge=0, le=51)]
+
+
+class VBench(FromSource):
+    prompts: str | None
+    extended_prompts: str | None
+    vbench: str | None
+    seed: Seed
+    batch: Annotated[Count, Field(le=256)] | None
 
 
 class Report(Settings):

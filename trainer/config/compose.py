@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import yaml
 from hydra import compose, initialize_config_dir, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -32,11 +33,16 @@ from trainer.errors import UserError
 Model = TypeVar("Model", bound=BaseModel)
 
 BUNDLED = "pkg://conf"
-# ${if_set:a,b,yes,no}, with any number of values before the last two.
-OmegaConf.register_new_resolver(
-    "if_set", lambda *values: values[-2 if any(one is not None for one in values[:-2]) else -1], replace=True
-)
 UNREADABLE = (HydraException, OmegaConfBaseException, yaml.YAMLError)
+
+
+def _if_set(*values: Any) -> Any:
+    """`${if_set:a,b,yes,no}`, with any number of values before the last two."""
+    chosen = values[-2 if any(one is not None for one in values[:-2]) else -1]
+    return OmegaConf.create(chosen) if isinstance(chosen, list) else chosen
+
+
+OmegaConf.register_new_resolver("if_set", _if_set, replace=True)
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ class Composition:
         """Unresolved, and with Hydra's own section."""
         module = self.path.removeprefix("pkg://")
         initialize: Any = initialize_config_dir if module == self.path else initialize_config_module
+        shared = GlobalHydra.instance()
+        theirs, shared.hydra = shared.hydra, None  # a program that imports us may be a Hydra application too
         try:
             with initialize(module, job_name="train", version_base="1.3"):
                 return compose(self.name, self.overrides, return_hydra_config=True)
@@ -70,6 +78,8 @@ class Composition:
                 known = [key for key in self._known_keys() if key != unknown[1]]
                 raise UserError(unknown_key(unknown[1], known)) from error
             raise UserError(_explanation(error)) from error
+        finally:
+            GlobalHydra.instance().hydra = theirs
 
     def _known_keys(self) -> list[str]:
         kept = [o for o in self.overrides if key_of(o) in ("experiment", SEARCH_PATH) or group_of(o)]

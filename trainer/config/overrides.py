@@ -18,7 +18,7 @@ PATHS = ("data.path", "data.validation", "data.cache", "data.root", "data.prompt
 MODELS = ("generator.checkpoint", "*.model", "wan")
 FILES = (
     *(*PATHS, *MODELS, "resume", "hydra.run.dir", "sweep.dir"),
-    *("source", "out", "prompts", "extended_prompts", "start", "videos"),
+    *("source", "out", "prompts", "extended_prompts", "start", "videos", "model", "vbench"),
 )
 TEXTS = (
     *FILES,
@@ -50,7 +50,8 @@ def quoted(override: str) -> str:
     """Quote a path or text that Hydra's grammar would reject or read as a list, a sweep or a number."""
     key, _, value = override.partition("=")
     already = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    if not matches(key_of(key), TEXTS) or already or value in ("", "null"):
+    is_one_file = key == "then" and not value.startswith("[")
+    if not (matches(key_of(key), TEXTS) or is_one_file) or already or value in ("", "null"):
         return override
     return f"{key}={written(value)}"
 

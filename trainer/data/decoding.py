@@ -189,7 +189,8 @@ class Screen:
 
         self.track = track
         self.method = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-        self.converter, self.resizer = VideoReformatter(), VideoReformatter()
+        self.converter: Any = VideoReformatter()
+        self.resizer: Any = VideoReformatter()
 
     def fitted(self, frame: Any, height: int, width: int, bars: Margins = NO_MARGINS) -> NDArray[np.uint8]:
         """Square the pixels, turn upright, scale to cover the target and crop the centre."""
@@ -223,7 +224,7 @@ class Screen:
         if frame.color_primaries in WIDE_PRIMARIES:
             colour["dst_color_primaries"] = 1  # BT.709
         shown = self.converter.reformat(frame, *size, format=layout, interpolation=self.method, threads=1, **colour)
-        return shown.to_ndarray()  # type: ignore[return-value]
+        return shown.to_ndarray()
 
 
 def _may_be_transparent(frame: Any) -> bool:

@@ -56,7 +56,8 @@ class Footage:
     def _thumbnails(self, frames: Iterator[Any], track: Track, levels: list[float]) -> Iterator[Any]:
         from av.video.reformatter import VideoReformatter
 
-        small, grey = VideoReformatter(), VideoReformatter()
+        small: Any = VideoReformatter()
+        grey: Any = VideoReformatter()
         every = max(1.0, 1 / (LOOKS_A_SECOND * track.nominal))
         for number, frame in enumerate(frames):
             ranges = {"src_color_range": frame.color_range, "dst_color_range": "JPEG", "threads": 1}

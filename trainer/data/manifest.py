@@ -105,7 +105,7 @@ class _Reader:
             for sidecar in [] if caption.strip() else self._sidecars(path)[:1]:
                 with open_text(Path(sidecar), LARGEST_SIDECAR) as stream:
                     is_json = sidecar.lower().endswith(".json")
-                    caption = stream.read(None if is_json else 10 * MAX_CAPTION_CHARACTERS)
+                    caption = stream.read(-1 if is_json else 10 * MAX_CAPTION_CHARACTERS)
                 caption = caption_in_json(caption, self.columns) if is_json else caption
             self.listing.add(path, caption, segment)
         except (UserError, OSError) as error:

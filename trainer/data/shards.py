@@ -54,7 +54,9 @@ def _file_name(number: int, name: str, suffix: str) -> str:
 
 
 def _from_tar(shard: Path, folder: Path, columns: Columns) -> Rows:
-    videos, notes, room = [], dict[str, dict[str, bytes]](), MOST_GROWTH * shard.stat().st_size + LARGEST_NOTE
+    videos: list[tuple[str, str]] = []
+    notes: dict[str, dict[str, bytes]] = {}
+    room = MOST_GROWTH * shard.stat().st_size + LARGEST_NOTE
     try:
         with tarfile.open(shard, "r|*") as archive:
             for member in archive:

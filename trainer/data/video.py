@@ -103,10 +103,13 @@ def read_opening(path: Path, video: Video) -> Frames:
         return next(read_cuts(path, find_cuts(path, video, 1), video))
     try:
         with Image.open(path) as image:
-            shown = Image.fromarray(as_shown(image))
+            return fit_pictures(as_shown(image)[None], video)
     except UNREADABLE as error:
         raise UnusableError("unreadable", str(error)) from error
-    return np.array(ImageOps.fit(shown, (video.width, video.height)))[None]
+
+
+def fit_pictures(pictures: Frames, video: Video) -> Frames:
+    return np.stack([np.array(ImageOps.fit(Image.fromarray(one), (video.width, video.height))) for one in pictures])
 
 
 def to_pixels(clips: Sequence[Frames], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:

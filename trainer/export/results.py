@@ -11,6 +11,7 @@ from trainer.data.decoding import Frames, UnusableError
 from trainer.data.video import read_whole
 from trainer.errors import UserError
 from trainer.evaluation.verdict import verdict
+from trainer.export.card import write_card
 from trainer.export.sources import Source
 from trainer.export.writers import export_run
 from trainer.reference.pictures import TILE_HEIGHT, filmstrip, write_animation, write_sheet
@@ -98,6 +99,7 @@ def write_page(folder: RunFolder, config: Config, summary: Mapping[str, Any], co
             {t: [v[:GIF_FRAMES] for v in row[:GIF_VIDEOS]] for t, row in rows.items()},
             config.video.fps,
         )
+    write_card(folder / "export" / "best", summary)
     write_report(folder / "report.html", summary, MetricsFile(folder / "metrics.jsonl").rows(), samples)
 
 

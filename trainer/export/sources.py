@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from models.errors import ModelError
 from models.lora import Merged
@@ -11,14 +12,17 @@ from models.weights.read import Weights, read_settings
 from trainer.assembly.student import initial_weights, open_generator_weights
 from trainer.checkpoint.store import Checkpoint, CheckpointStore, DamagedError, SavedTensors
 from trainer.config.commands import FromSource, Kind
+from trainer.config.identity import matches
 from trainer.config.load import load_config
 from trainer.config.overrides import key_of, last_text
 from trainer.config.paths import relocated
+from trainer.config.places import unknown_models, with_paths, without_paths
 from trainer.config.schema import Config
 from trainer.config.stored import stored_config
 from trainer.errors import UserError
 from trainer.runtime.launch import launched, use_threads
 from trainer.runtime.ranks import Ranks
+from trainer.storage.files import read_json
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.console import to_console
 
@@ -34,7 +38,7 @@ def described(weights: Weights, config: Config, /, **facts: object) -> Weights:
     """With what an export says of itself."""
     plain = config.plain()
     own = {key: plain[key] for key in ("sampler", "video")}
-    return replace(weights, settings=weights.settings | own | facts | {"config": plain})
+    return replace(weights, settings=weights.settings | own | facts | {"config": without_paths(plain)})
 
 
 def checkpoint_weights(checkpoint: Checkpoint, kind: str, config: Config) -> Weights:
@@ -80,15 +84,27 @@ class Source:
         run = RunFolder(Path(name).expanduser())
         stored = run.config() if run.exists else read_settings(name).get("config")
         if stored:
-            stored = relocated(stored, _run_around(name).path)
+            around = _run_around(name)
+            stored = relocated(with_paths(stored, around.config() if around.exists else {}), around.path)
         if stored and (run.exists or "experiment" not in map(key_of, overrides)):
-            return cls(name, stored_config(stored, overrides, builds), kind, key, ranks)
+            config = stored_config(stored, overrides, builds)
+            unknown = [one for one in unknown_models(config.plain()) if matches(one, [*builds])]
+            if needed := [one for one in unknown if "*" in builds or "training_decoder" not in one]:
+                raise UserError(
+                    f"{name} was trained with models from folders on another machine. Say where they are, by hub id or "
+                    f"path: {' '.join(f'{one}=...' for one in needed)}"
+                )
+            return cls(name, config, kind, key, ranks)
         default = [] if "experiment" in map(key_of, overrides) else ["experiment=wan_1_3b"]
         return cls(name, load_config([*default, *overrides]), kind, key, ranks)
 
     @property
     def run(self) -> RunFolder:
         return RunFolder(Path(self.name).expanduser())
+
+    def summary(self) -> dict[str, Any] | None:
+        file = _run_around(self.name) / "summary.json"
+        return read_json(file) if file.is_file() else None
 
     def trained_on(self) -> set[str]:
         return _run_around(self.name).trained_on()

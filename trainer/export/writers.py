@@ -9,18 +9,27 @@ from models.errors import ModelError
 from models.generators.causal_wan import CausalWan
 from models.lora import ADAPTER_FILE, adapter_tensors, is_adapter
 from models.weights.read import read_settings, weight_sets
-from models.weights.write import DIFFUSERS_FILES, WAN_CLASS, write_diffusers, write_self_forcing
+from models.weights.write import (
+    DIFFUSERS_FILES,
+    WAN_CLASS,
+    write_comfyui,
+    write_comfyui_lora,
+    write_diffusers,
+    write_self_forcing,
+)
 from trainer.assembly.components import find_class
 from trainer.assembly.student import fitted_generator
 from trainer.checkpoint.store import Checkpoint
 from trainer.config.commands import Export
 from trainer.config.schema import Config
 from trainer.errors import UserError
+from trainer.export.card import write_card
 from trainer.export.sources import FILE_KEYS, Source, checkpoint_weights, trained_section
 from trainer.storage.files import atomic, remove_abandoned, replacing_files
 from trainer.storage.tensor_files import write_tensors
 
 KINDS = ("last", "ema", "best")
+ONE_FILE = {"self_forcing": "Self Forcing", "comfyui": "ComfyUI", "comfyui_lora": "ComfyUI"}  # and who reads it
 
 
 def export_run(checkpoint: Checkpoint, config: Config, folder: Path) -> None:
@@ -28,29 +37,37 @@ def export_run(checkpoint: Checkpoint, config: Config, folder: Path) -> None:
     for kind in KINDS:
         with replacing_files(folder / kind, DIFFUSERS_FILES) as partial:
             write_diffusers(checkpoint_weights(checkpoint, kind, config), partial, class_name=_class_name(config))
+        write_card(folder / kind, None)
 
 
 def export_source(source: Source, options: Export) -> None:
     out, form = Path(options.out), options.format
     dtype = getattr(torch, options.dtype) if options.dtype else None
     _require_free(out, form, options.overwrite)
-    if form == "self_forcing" and _class_name(source.config) != WAN_CLASS:
-        raise UserError(f"Self Forcing cannot load a {_class_name(source.config)}. Use format=diffusers.")
+    if form in ONE_FILE and _class_name(source.config) != WAN_CLASS:
+        raise UserError(f"{ONE_FILE[form]} cannot load a {_class_name(source.config)}. Use format=diffusers.")
+    if form.startswith("comfyui") and out.suffix != ".safetensors":
+        raise UserError(f"ComfyUI would take {out} for a pickle. Give out= a name that ends in .safetensors.")
     for folder in (out, out.resolve().parent):
         remove_abandoned(folder)
     own = DIFFUSERS_FILES if form == "diffusers" else [ADAPTER_FILE]
-    with atomic(out) if form == "self_forcing" else replacing_files(out, own) as partial:
+    with atomic(out) if form in ONE_FILE else replacing_files(out, own) as partial:
         if form == "adapter":
-            _write_adapter(source, partial, dtype)
-            return
-        sources = _both_sets(source) if form == "self_forcing" else [source]
-        weights = [one.weights() for one in sources]
-        for one in weights:
-            fitted_generator(source.config, one)  # refuses an incomplete set
-        if form == "diffusers":
-            write_diffusers(weights[0], partial, dtype, class_name=_class_name(source.config))
+            write_tensors(partial / ADAPTER_FILE, _adapter(source, dtype))
+        elif form == "comfyui_lora":
+            write_comfyui_lora(_adapter(source, dtype), partial)
         else:
-            write_self_forcing(weights[0], weights[-1], partial, dtype)
+            weights = [one.weights() for one in (_both_sets(source) if form == "self_forcing" else [source])]
+            for one in weights:
+                fitted_generator(source.config, one)  # refuses an incomplete set
+            if form == "diffusers":
+                write_diffusers(weights[0], partial, dtype, class_name=_class_name(source.config))
+            elif form == "comfyui":
+                write_comfyui(weights[0], partial, dtype)
+            else:
+                write_self_forcing(weights[0], weights[-1], partial, dtype)
+    if form == "diffusers":
+        write_card(out, source.summary())
 
 
 def _class_name(config: Config) -> str:
@@ -66,23 +83,23 @@ def _both_sets(source: Source) -> list[Source]:
     return [replace(source, kind="last"), replace(source, kind="ema")]
 
 
-def _write_adapter(source: Source, folder: Path, dtype: torch.dtype | None) -> None:
+def _adapter(source: Source, dtype: torch.dtype | None) -> dict[str, torch.Tensor]:
     if not source.run.exists or source.config.lora.rank is None or source.kind == "initial":
-        raise UserError("format=adapter needs the folder of a run that trained with lora.rank.")
+        raise UserError("An export of the adapter alone needs the folder of a run that trained with lora.rank.")
     trained = trained_section(source.checkpoint(), source.kind or "best")
     if not all(map(is_adapter, trained)):
         raise UserError(
             "This run trained other parameters beside its adapter. Use format=diffusers, which merges them."
         )
     tensors = adapter_tensors(trained, source.config.lora.scale)
-    write_tensors(folder / ADAPTER_FILE, {name: tensor.to(dtype or tensor.dtype) for name, tensor in tensors.items()})
+    return {name: tensor.to(dtype or tensor.dtype) for name, tensor in tensors.items()}
 
 
 def _require_free(out: Path, form: str, overwrite: bool) -> None:
     """Only an earlier export is ever replaced, and only on request. Other files in its folder stay."""
     if not out.exists():
         return
-    if form == "self_forcing":
+    if form in ONE_FILE:
         ours = out.is_file() and _is_our_file(out)
     else:
         names = DIFFUSERS_FILES if form == "diffusers" else [ADAPTER_FILE]

@@ -40,7 +40,7 @@ class Clip:
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> "Clip":
-        return cls(**record | {"bars": Margins(*record.get("bars", ()))})
+        return replace(cls(**record), bars=Margins(*record.get("bars", ())))
 
     @property
     def id(self) -> str:

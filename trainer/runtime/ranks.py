@@ -28,10 +28,12 @@ def shard_of(total: int, index: int, shards: int) -> slice:
 class Ranks:
     """Decisions travel over gloo on the host, so agreeing never waits for a GPU."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, alone: bool = False) -> None:
+        """`alone` ignores the process group of a program that imports us."""
         self.device = device
-        self.rank = dist.get_rank() if dist.is_initialized() else 0
-        self.size = dist.get_world_size() if dist.is_initialized() else 1
+        joined = dist.is_initialized() and not alone
+        self.rank = dist.get_rank() if joined else 0
+        self.size = dist.get_world_size() if joined else 1
         self._control: Any = dist.new_group(backend="gloo", timeout=CONTROL_TIMEOUT) if self.size > 1 else None
 
     @property

@@ -6,17 +6,17 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trainer.config.commands import Compare
-from trainer.config.identity import flattened, matches
+from trainer.config.identity import matches
 from trainer.errors import UserError
 from trainer.evaluation.goals import badness
-from trainer.storage.files import atomic, read_json
+from trainer.storage.files import atomic
 from trainer.storage.run_folder import RunFolder
-from trainer.tracking.metrics import MetricsFile
+from trainer.sweep.page import write_comparison
+from trainer.sweep.runs import Row, Run
 from trainer.tracking.plots import Curve, plot
 from trainer.tracking.tables import number, text_table
 
@@ -24,32 +24,6 @@ INCIDENTAL = ("run", "wandb", "data.cache")
 KERNEL = ("loss.kernel", "loss.bandwidth*", "loss.prompt*", "encoder", "data", "video")
 SHOWN = ("mmd", "judge", "patch_distance")
 PLOTTED = 10
-
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Run:
-    name: str
-    state: str
-    settings: dict[str, Any]
-    scores: dict[str, float]  # of the best weights if it has finished, else of the latest evaluation
-    floor: dict[str, float]
-    history: list[Row]
-
-    @classmethod
-    def read(cls, folder: RunFolder, name: str) -> "Run":
-        state, settings = folder.state(), flattened(folder.config())
-        if state == "finished":
-            summary = read_json(folder / "summary.json")
-            return cls(name, state, settings, summary["best"], summary["floor"], summary["evaluations"])
-        history = [
-            {"update": row["update"], **scores}
-            for row in MetricsFile(folder / "metrics.jsonl").rows()
-            if (scores := {key.removeprefix("eval/"): v for key, v in row.items() if key.startswith("eval/")})
-        ]
-        latest = {key: value for key, value in history[-1].items() if key != "update"} if history else {}
-        return cls(name, state, settings, latest, {}, history)
 
 
 def compare(options: Compare) -> None:
@@ -83,14 +57,17 @@ def compare(options: Compare) -> None:
         print("\nOver seeds, with standard deviations:")
         _print(groups, columns)
         _write_csv(out / "compare_seeds.csv", groups, columns)
+    caveat = ""
     if metric.startswith("mmd") and any(matches(key, KERNEL) for key in differing):
-        print(
-            "\nThese runs have different kernels, so their MMDs do not compare. Rank by metric=patch_distance or judge."
+        caveat = (
+            "These runs have different kernels, so their MMDs do not compare. Rank by metric=patch_distance or judge."
         )
+        print(f"\n{caveat}")
+    write_comparison(out / "compare.html", runs, differing, shown, caveat)
     curves = [Curve.of(run.history, metric, run.name[:60]) for run in runs[:PLOTTED]]
     with atomic(out / "compare.png") as partial:
         partial.write_bytes(plot(f"{metric}, best {len(curves)} runs", curves, runs[0].floor.get(metric), (8, 5.5)))
-    print(f"\nWrote compare.csv and compare.png to {out}.")
+    print(f"\nWrote compare.html, compare.csv and compare.png to {out}.")
 
 
 def _over_seeds(runs: Sequence[Run], keys: Sequence[str], scores: Sequence[str]) -> list[Row]:

@@ -17,10 +17,10 @@ class Curve:
     label: str | None = None
 
     @classmethod
-    def of(cls, rows: Sequence[Mapping[str, Any]], name: str, label: str | None = None) -> "Curve":
+    def of(cls, rows: Sequence[Mapping[str, Any]], name: str, label: str | None = None, by: str = "update") -> "Curve":
         rows = [row for row in rows if row.get(name) is not None]
         errors = [row.get(f"stderr/{name}") or 0.0 for row in rows]
-        return cls([row["update"] for row in rows], [row[name] for row in rows], errors if any(errors) else None, label)
+        return cls([row[by] for row in rows], [row[name] for row in rows], errors if any(errors) else None, label)
 
 
 def plot(
@@ -29,6 +29,7 @@ def plot(
     floor: float | None = None,
     size: tuple[float, float] = (3.6, 2.5),
     boundary: int = 0,
+    axis: str = "update",
 ) -> bytes:
     figure = Figure(figsize=size, dpi=130, layout="constrained")
     axes = figure.subplots()
@@ -43,10 +44,32 @@ def plot(
         for text in figure.legend(loc="outside lower center", fontsize=7, frameon=False, ncols=2).get_texts():
             text.set_parse_math(False)  # a $ in a user's override is not mathematics
     axes.set_title(title, fontsize=10, parse_math=False)
-    axes.set_xlabel("update", fontsize=8)
+    axes.set_xlabel(axis, fontsize=8)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.tick_params(labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
+    return _png(figure)
+
+
+def bars(
+    title: str, labels: Sequence[str], values: Sequence[float], errors: Sequence[float], floor: float | None
+) -> bytes:
+    """A point with its standard error for each label, the first on top."""
+    figure = Figure(figsize=(3.6, 0.9 + 0.22 * len(labels)), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    for place, (value, error) in enumerate(zip(values, errors, strict=True)):
+        axes.errorbar(value, -place, xerr=error, marker="o", markersize=4, capsize=3)
+    if floor is not None:
+        axes.axvline(floor, color="grey", linestyle="--", linewidth=1)
+    axes.set_yticks(range(0, -len(labels), -1), labels, parse_math=False)
+    axes.set_ylim(0.4 - len(labels), 0.6)
+    axes.set_title(title, fontsize=10, parse_math=False)
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
     image = io.BytesIO()
     figure.savefig(image, format="png")
     return image.getvalue()

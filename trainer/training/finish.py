@@ -58,7 +58,7 @@ def record_previews(job: Job, folder: RunFolder, nearest: Sequence[int] = ()) ->
     prepared, notes = job.prepared, []
     for place, (text, clip, video) in enumerate(job.evaluator.previewed):
         source = prepared.train.clips[nearest[video]].source if nearest and video is not None else None
-        notes.append({"caption": text, "nearest": source})
+        notes.append({"caption": text, "nearest": source, "video": video})
         copy = folder / f"samples/reference/{place:02d}.mp4"
         copy.unlink(missing_ok=True)
         # A bank that came without its videos may have fewer previews than this run wants.

@@ -1,0 +1,20 @@
+"""Make VBench's standard videos, have VBench score them, and total its results. The same command resumes."""
+
+from trainer.config.cli import command, options
+from trainer.config.commands import VBench
+
+
+@command("vbench")
+def main(overrides: list[str]) -> None:
+    settings, rest = options("vbench", VBench, overrides)
+
+    from trainer.export.sources import opened
+    from trainer.inference.model import BUILDS
+    from trainer.inference.vbench import run_vbench
+
+    with opened(settings, rest, BUILDS) as source:
+        run_vbench(settings, source)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""Saved weights, ready to make videos. The Python API and scripts.generate are both this."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.protocols import TextEncoder
+from trainer.assembly.components import check_components, instantiate
+from trainer.assembly.frozen import build_codec
+from trainer.assembly.videos import load_maker
+from trainer.config.commands import FromSource, Kind
+from trainer.config.compose import validated
+from trainer.data.decoding import Frames, UnusableError
+from trainer.data.mp4 import write_mp4
+from trainer.data.text_files import MAX_CAPTION_CHARACTERS, tidy
+from trainer.data.video import fit_pictures, read_opening, to_frames, to_pixels
+from trainer.errors import UserError
+from trainer.export.sources import Source
+from trainer.networks.conditions import Condition
+from trainer.networks.videos import VideoMaker
+from trainer.runtime.precision import master_dtype
+from trainer.runtime.ranks import Ranks
+from trainer.runtime.seeding import derive
+
+BUILDS = ("generator", "codec", "text_encoder")  # the sections whose classes generation needs
+
+Start = str | os.PathLike[str] | Frames
+
+
+class Model:
+    def __init__(self, source: Source) -> None:
+        check_components(source.config, BUILDS)
+        self.config, self.device, self.weights = source.config, source.ranks.device, source.weights()
+        self.codec = build_codec(self.config, self.device)
+        self.text_encoder: TextEncoder = instantiate("text_encoder", self.config.text_encoder)
+        self._maker: VideoMaker | None = None
+        self._embedded: dict[str, Condition] = {}
+
+    @classmethod
+    def load(
+        cls, source: str, weights: Kind | None, key: str | None, device: torch.device, overrides: Sequence[str]
+    ) -> "Model":
+        options = validated(FromSource, {"source": source, "weights": weights, "key": key, "out": ""})
+        return cls(Source.open(options, overrides, BUILDS, Ranks(device, alone=True)))
+
+    @property
+    def fps(self) -> float:
+        return self.config.video.fps
+
+    def stream(
+        self,
+        prompt: str,
+        *,
+        seed: int = 0,
+        frames: int | None = None,
+        start: Start | None = None,
+        sample: int = 0,
+        then: Mapping[int, str] | None = None,
+    ) -> Iterator[Frames]:
+        """Yields uint8 [frames, rows, columns, 3] arrays as soon as they are decoded.
+
+        `start` is a picture or a clip, as a file or a uint8 array. `then` maps frames to later prompts.
+        """
+        frames = self.config.video.frames if frames is None else frames
+        if not isinstance(frames, int) or frames < 1:
+            raise UserError(f"frames={frames} must be a whole number above 0.")
+        later = dict(sorted((then or {}).items()))
+        first, *others = self.embed([prompt, *later.values()])
+        opening = None if start is None else self.opening(start, None, frames)
+        condition = self.condition(first, opening, dict(zip(later, others, strict=True)), frames)
+        return (parts[0] for parts in self.videos([condition], [derive(seed, first.text, sample)], frames))
+
+    def generate(
+        self,
+        prompt: str,
+        *,
+        seed: int = 0,
+        frames: int | None = None,
+        start: Start | None = None,
+        sample: int = 0,
+        then: Mapping[int, str] | None = None,
+    ) -> Frames:
+        """The whole video of `stream`."""
+        parts = self.stream(prompt, seed=seed, frames=frames, start=start, sample=sample, then=then)
+        return np.concatenate(list(parts))
+
+    def save(self, video: Frames | Iterable[Frames], path: str | os.PathLike[str], *, crf: int = 16) -> None:
+        """An mp4 of what `generate` returned, or of a `stream` as it arrives."""
+        write_mp4(Path(path), [video] if isinstance(video, np.ndarray) else video, self.fps, crf)
+
+    def embed(self, prompts: Iterable[str]) -> list[Condition]:
+        """The text encoder is loaded for each call that brings a new prompt, so give it many at once."""
+        texts = [tidy(prompt) for prompt in prompts]
+        if not all(0 < len(text) <= MAX_CAPTION_CHARACTERS for text in texts):
+            raise UserError(f"A prompt must have between 1 and {MAX_CAPTION_CHARACTERS:,} characters.")
+        if new := [text for text in dict.fromkeys(texts) if text not in self._embedded]:
+            for tokens, text in zip(self.text_encoder.encode(new, self.device), new, strict=True):
+                self._embedded[text] = Condition(text, tokens, self.text_encoder.positions)
+        return [self._embedded[text] for text in texts]
+
+    @torch.no_grad()
+    def opening(self, start: Start, count: int | None, frames: int) -> Tensor:
+        """The latents of a picture, or of `count` frames of a clip; by default of its first chunk, or a whole array."""
+        video, stride = self.config.video, self.codec.time_stride
+        if isinstance(start, np.ndarray):
+            if start.dtype != np.uint8 or start.ndim not in (3, 4) or start.shape[-1] != 3 or not start.size:
+                raise UserError("A start array must be uint8 RGB: [rows, columns, 3] or [frames, rows, columns, 3].")
+            pictures = fit_pictures(start.reshape(-1, *start.shape[-3:]), video)
+        else:
+            count = count or 1 + (self.config.sampler.chunk_frames - 1) * stride
+            try:
+                pictures = read_opening(Path(start), video.model_copy(update={"frames": count}))
+            except UnusableError as error:
+                raise UserError(f"start={start} cannot be used ({error}). Give a picture or a clip.") from error
+        if (len(pictures) - 1) % stride:
+            raise UserError(f"start_frames={len(pictures)} must be 1 more than a multiple of {stride} for this codec.")
+        if len(pictures) >= frames:
+            raise UserError(f"The start already has {len(pictures)} frames. Raise frames= or lower start_frames=.")
+        return self.codec.encode(to_pixels([pictures], self.device, master_dtype(self.config.precision.generator)))[0]
+
+    def condition(
+        self, text: Condition, opening: Tensor | None, later: Mapping[int, Condition], frames: int
+    ) -> Condition:
+        """A student that was trained on pictures holds its first frame to one. Any other is given it as a past."""
+        is_held = opening is not None and opening.shape[1] == 1 and self.config.picture.share > 0
+        given = 0 if opening is None or is_held else opening.shape[1]
+        if outside := [frame for frame in later if not 0 < frame < frames]:
+            raise UserError(
+                f"A prompt cannot take over at frame {outside[0]} of {frames}. Choose one within the video."
+            )
+        # A text takes over with the first chunk that starts at or after its frame.
+        latents = (1 + -(-(frame - 1) // self.codec.time_stride) - given for frame in later)
+        chunks = [max(0, -(-latent // self.config.sampler.chunk_frames)) for latent in latents]
+        switches = tuple(zip(chunks, later.values(), strict=True))
+        return replace(text, given=opening if given else None, picture=opening if is_held else None, switches=switches)
+
+    def ready(self, like: Condition) -> VideoMaker:
+        """The generator loads only now, so that the text encoder has come and gone."""
+        if self._maker is None:
+            self._maker = load_maker(self.config, self.weights, self.codec, like.tokens.shape[1], self.device)
+        return self._maker
+
+    def videos(self, conditions: Sequence[Condition], seeds: Sequence[int], frames: int) -> Iterator[list[Frames]]:
+        """The next frames of each video of a batch."""
+        for pixels in self.ready(conditions[0]).stream(self.codec, conditions, seeds, frames):
+            if not (finite := pixels.isfinite().flatten(1).all(1)).all():
+                text = conditions[int(finite.int().argmin())].text
+                raise UserError(
+                    f"The video of '{text}' is not finite, and was not saved. "
+                    "The weights may hold NaN or infinite values: try other ones, or precision.generator=fp32 "
+                    "precision.codec=fp32."
+                )
+            yield [to_frames(video) for video in pixels]
