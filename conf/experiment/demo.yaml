@@ -15,7 +15,7 @@ video: {frames: 8, height: 32, width: 32, fps: 16}
 sampler:
   chunk_frames: 4
   # Four steps for clips that the student has never seen, and two for its shapes.
-  levels: ${if_set:${data.path},${data.mix},[1.0, 0.7, 0.4, 0.15],[1.0, 0.4]}
+  levels: ${if_set:${data.path},${data.mix},[1.0, 0.7, 0.4, 0.15],[1.0, 0.3]}
 encoder:
   dinov2: {layers: [1, 3], frames: 2, size: 56}
 judge:
@@ -28,7 +28,7 @@ adapt:
   eval_every: 0
   optimizer: {lr: 3.0e-3, final_lr: 0.0, schedule: linear, warmup: 10, clip: 1.0}
 batch: {population: 32, gradient: '${batch.population}', reference: 128, micro: 32}
-optimizer: {lr: 2.0e-4, final_lr: 2.0e-5, warmup: 2, horizon: '${if_set:${data.path},${data.mix},60,120}', betas: [0.7, 0.9], clip: 1.0}
+optimizer: {lr: 3.0e-4, final_lr: 3.0e-5, warmup: 2, horizon: '${if_set:${data.path},${data.mix},60,120}', betas: [0.7, 0.9], clip: 1.0}
 train:
   updates: null
 eval: {every: 0, videos: 192, previews: 6}

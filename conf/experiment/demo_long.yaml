@@ -7,11 +7,12 @@ data:
   bounce: true
 sampler:
   window: 8
+  first_chunk_levels: [1.0, 0.7, 0.4, 0.15]  # few windows hold the first chunk, so it learns least
 long:
-  frames: 48
+  frames: 32
 adapt:
   when: always
-  updates: 400
+  updates: 300
 optimizer:
   horizon: 60
 eval: {frames: 96, videos: 96, metric: last/mmd}

@@ -53,7 +53,10 @@ def host_bytes(config: Config, size: Size, ranks: int) -> dict[str, float]:
     return {
         "the best state and a swapped copy": 2 * shard,
         "memory.offload": shard * (2 * ("optimizer" in offload) + ("ema" in offload)),
-        "memory.keep_pixels": config.memory.keep_pixels * config.makes_videos * pixels * config.batch.gradient / ranks,
+        "memory.keep_pixels": config.memory.keep_pixels
+        * config.makes_videos
+        * pixels
+        * (config.batch.micro if config.batch.immediate else config.batch.gradient / ranks),
         "train.anchor": shard * bool(config.train.anchor),
     }
 

@@ -8,16 +8,18 @@ from typing import Any
 
 from trainer.data.columns import Columns
 from trainer.data.manifest import list_sources
-from trainer.performance.measure import time_and_resident_growth
+from trainer.performance.measure import seconds, time_and_resident_growth
 
 MANIFEST_ROWS = 1_000_000
 SUMMARY_LIMIT = 250_000_000
+LARGE_BANK_WIDTH = 512
 
 
 def benchmark_data() -> dict[str, Any]:
     cases: dict[str, tuple[Any, ...]] = {
         "million_row_manifest": (_manifest,),
         "summary_of_four_times_the_limit": (_summary,),
+        **{f"bank_of_{count}_clips": (_large_bank, count) for count in (2000, 20_000, 200_000)},
         "extract_200_clips": (_extraction, 200),
         "extract_2000_clips": (_extraction, 2000),
         "one_minute_video": (_long_video, 1),
@@ -31,7 +33,9 @@ def benchmark_data() -> dict[str, Any]:
 
 
 def _run(case: Callable[..., Callable[[], Any]], folder: Path, *arguments: Any) -> dict[str, float]:
-    return time_and_resident_growth(case(folder, *arguments))
+    work, found = case(folder, *arguments), []
+    measured = time_and_resident_growth(lambda: found.append(work()))
+    return measured | (found[0] if isinstance(found[0], dict) else {})
 
 
 def _manifest(folder: Path) -> Callable[[], Any]:
@@ -56,6 +60,48 @@ def _summary(folder: Path) -> Callable[[], Any]:
     store.flush()
     rows, recipe = Rows(store, keys[50:], keys[:50], None), Recipe(256, 1.0, (1.0,), 1.0)
     return lambda: fit_summary(folder / "summary", rows, recipe, SUMMARY_LIMIT, torch.device("cpu"))
+
+
+def _large_bank(folder: Path, count: int) -> Callable[[], Any]:
+    """The summary and one evaluation, on features from 300 clusters."""
+    import torch
+
+    from trainer.evaluation.scores import CHANGES, PATCHES, Scorer
+    from trainer.reference.bank import BankCorpus
+    from trainer.reference.catalogue import MAX_SCORED, Clip
+    from trainer.reference.summary import Recipe, Rows, Summary, fit_summary
+    from trainer.reference.texts import TextEmbeddings
+    from trainer.runtime.ranks import Ranks
+    from trainer.storage.tensor_store import TensorStore
+
+    torch.manual_seed(0)
+    clips, centres = [Clip(f"{n:024x}", 0.0, "", "") for n in range(count)], torch.randn(300, LARGE_BANK_WIDTH)
+    held, stores = min(count // 20, MAX_SCORED), {e: TensorStore(folder / e) for e in ("features", CHANGES, PATCHES)}
+    scored = {*range(held), *(held + n * (count - held) // 64 for n in range(64))}
+    for number, clip in enumerate(clips):
+        stores["features"].put(clip.id, centres[number % 300] + torch.randn(LARGE_BANK_WIDTH))
+        if number in scored:
+            stores[CHANGES].put(clip.id, torch.rand(7, 1))
+            stores[PATCHES].put(clip.id, torch.randn(512, 32))
+    for store in stores.values():
+        store.flush()
+    texts, cpu = TextEmbeddings(stores["features"], 1, None), torch.device("cpu")
+    train, held_out = (BankCorpus(own, stores, texts) for own in (clips[held:], clips[:held]))
+
+    def work() -> dict[str, float]:
+        rows = Rows(
+            stores["features"], train.keys("features", range(len(train))), held_out.keys("features", range(held))
+        )
+        fitting = seconds(lambda: fit_summary(folder / "summary", rows, Recipe(256, 1.0, (1.0,), 1.0), 10**9, cpu), cpu)
+        summary, ranks = Summary(folder / "summary"), Ranks(cpu)
+        scorer = Scorer(
+            ranks, {"features": summary.space(ranks, torch.float32)}, ["features"], [], [3], train, held_out
+        )
+        scoring = time_and_resident_growth(lambda: scorer.floor(64))
+        error = summary.error.squared_bias**0.5 / summary.facts["reference_mean"]
+        return {"summary_seconds": fitting, "summary_error": error} | {f"scoring_{k}": v for k, v in scoring.items()}
+
+    return work
 
 
 def _extraction(folder: Path, count: int) -> Callable[[], Any]:

@@ -54,35 +54,45 @@ def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint
     trainable, feature = master * traced.trainable / shards, master_dtype(config.precision.encoders).itemsize
     width = feature * sum(traced.widths.values()) / gpus
     landmarks = [feature * traced.landmarks[entry] * size / gpus for entry, size in traced.widths.items()]
+    # With `immediate` only the unselected videos' features are held, beside every entry's references.
+    rows_held, waiting = (
+        (population - selected + batch.reference_rows, 0) if batch.immediate else (population, selected)
+    )
     movable = {
         "optimizer": 2 * trainable,
         "ema": trainable,
         "frozen": traced.frozen_bytes["all"],
         "landmarks": sum(landmarks),
-        "kept": selected * traced.kept_bytes / gpus,
+        "kept": waiting * traced.kept_bytes / gpus,
     }
-    always = master * traced.parameters / shards + (population + 1) * width + _gathered(config, traced, gpus)
-    always += sum(size for name, size in movable.items() if name not in offload)
+    always = master * traced.parameters / shards + (rows_held + 1) * width + _gathered(config, traced, gpus)
+    always += sum(
+        size for name, size in movable.items() if name not in offload or (batch.immediate and name == "landmarks")
+    )
     whole_gradients = master * (traced.trainable if config.fsdp.reduce_once else 2 * traced.block_parameters)
-    backward = selected * width + trainable + (whole_gradients if gpus > 1 else 0)
+    backward = waiting * width + trainable + (whole_gradients if gpus > 1 else 0)
 
     memory = {}
     for phase, peak in traced.peaks.items():
-        visiting = traced.frozen_bytes.get(phase.removesuffix("_backward"), 0) if "frozen" in offload else 0
-        held = backward if phase.endswith(("backward", "replay")) else selected * width * (phase == "loss")
+        # Offloaded networks come together, and stay for all the videos.
+        visiting = traced.frozen_bytes["training"] if "frozen" in offload and "code" in phase else 0
+        is_late = batch.immediate or phase.endswith(("backward", "replay"))
+        held = backward if is_late else selected * width * (phase == "loss")
         memory[phase] = always + visiting + held + peak
     if "landmarks" in offload:
         memory["loss"] += max(landmarks)
     # AdamW works on a group of tensors at a time: a temporary for each, and both moments if they are visiting.
     group = min(trainable, master * GROUP / TENSORS_PER_BLOCK * traced.block_parameters / shards)
-    memory["optimizer"] = always + selected * width + trainable + group * (3 if "optimizer" in offload else 1)
+    memory["optimizer"] = always + waiting * width + trainable + group * (3 if "optimizer" in offload else 1)
 
     # Recordings wait in pinned blocks, one for each tensor of each chunk, and those round up to a power of two.
     block = rows * traced.kept_bytes / traced.kept_tensors
     on_host = movable | {"kept": movable["kept"] * 2 ** math.ceil(math.log2(block)) / block, "optimizer": 0, "ema": 0}
     host = sum(host_bytes(config, Size(traced.parameters, traced.trainable), gpus).values())
     host += sum(on_host[name] for name in offload)
-    per_video = (population + selected) * width + (0 if "kept" in offload else movable["kept"])
+    if "frozen" in offload:  # the unselected videos wait too, and the networks' pinned blocks round up
+        host += (population - waiting) * traced.kept_bytes / gpus * (not batch.immediate) + movable["frozen"] / 2
+    per_video = (rows_held + waiting) * width + (0 if "kept" in offload else movable["kept"])
     traffic = _traffic(config, traced, gpus, rows, (population + selected) * width)
     return Footprint(traced, {k: float(v) for k, v in flops.items() if v}, memory, host, traffic, per_video)
 

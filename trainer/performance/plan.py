@@ -9,9 +9,10 @@ from trainer.assembly.needs import Size, run_bytes
 from trainer.config.commands import Plan
 from trainer.config.schema import Config
 from trainer.performance.footprint import Estimator, Footprint
+from trainer.performance.rates import hours_by_gpu
 from trainer.performance.synthetic import untrained_config
 from trainer.storage.files import size_text, write_json
-from trainer.tracking.tables import text_table
+from trainer.tracking.tables import duration, text_table
 
 USABLE = 0.9  # of a GPU's memory; the CUDA context and fragmentation take the rest
 TYPICAL_TOKENS = 128
@@ -19,11 +20,12 @@ TYPICAL_TOKENS = 128
 
 def plan(options: Plan, overrides: Sequence[str]) -> None:
     config, estimate = untrained_config(overrides, options.gpus), Estimator(options.gpus)
-    print("Tracing an update on fake tensors. At full size this takes a few minutes.", flush=True)
+    print("Tracing an update on fake tensors.", flush=True)
     footprint, budget = estimate(config), USABLE * options.gpu_memory_gb * 1e9
     result: dict[str, Any] = {
         "pflop": sum(footprint.flops.values()) / 1e15,
         "pflop_by_phase": {phase: flops / 1e15 for phase, flops in footprint.flops.items()},
+        "hours": hours_by_gpu(footprint.flops, config.last_update(0), options.gpus),
         "memory_gb": _in_gigabytes(footprint.memory),
         "peak_memory_gb": _peak(footprint) / 1e9,
         "host_memory_gb": footprint.host_memory / 1e9,
@@ -104,6 +106,8 @@ def _print(result: dict[str, Any], config: Config, options: Plan) -> None:
     print(text_table([["phase", "PFLOP", "GB on each GPU"], *rows, total]))
     updates = config.last_update(0)
     print(f"\n{updates} updates: {updates * result['pflop']:.4g} PFLOP, evaluation and adaptation aside.")
+    hours = ", ".join(f"{name} {duration(3600 * own)}" for name, own in result["hours"].items())
+    print(f"Estimated on {options.gpus} of each, from an H200's rates: {hours}.")
     print(f"Host memory for each rank: {size_text(1e9 * result['host_memory_gb'])}.")
     for title, key in (
         ("Received by each rank in an update", "traffic_gb"),
@@ -113,6 +117,6 @@ def _print(result: dict[str, Any], config: Config, options: Plan) -> None:
     verdict = "fits" if result["fits"] else "does not fit"
     print(
         f"By this estimate it {verdict} on {options.gpus} x {options.gpu_memory_gb:g} GB, with {1 - USABLE:.0%} spare. "
-        "No file was opened: `python -m scripts.check` does that, and gives the hours.",
+        "No file was opened: `python -m scripts.check` does that, and measures the hours.",
         flush=True,
     )

@@ -2,14 +2,15 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import flop_registry
 
 from trainer.runtime.phases import Phases
@@ -33,20 +34,30 @@ class Tally(TorchDispatchMode):
         self.peak = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.prim.device.default:  # asked several times for every operation
+            return args[0].fake_device
         result = func(*args, **(kwargs or {}))
         if formula := FORMULAS.get(func._overloadpacket):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
-        made = [t.untyped_storage() for t in tree_leaves(result) if isinstance(t, Tensor)]
-        given = [t.untyped_storage() for t in tree_leaves(args) if isinstance(t, Tensor)] if made else []
-        for storage in made:
-            if not any(storage is other for other in given):
-                self.live += storage.nbytes()
-                weakref.finalize(storage, self._free, storage.nbytes())
-        self.peak = max(self.peak, self.live)
+        if not func.is_view:
+            given = [tensor.untyped_storage() for tensor in _tensors(args)]
+            for storage in (tensor.untyped_storage() for tensor in _tensors([result])):
+                if not any(storage is other for other in given):
+                    self.live += storage.nbytes()
+                    weakref.finalize(storage, self._free, storage.nbytes())
+            self.peak = max(self.peak, self.live)
         return result
 
     def _free(self, size: int) -> None:
         self.live -= size
+
+
+def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
 
 
 class TalliedPhases(Phases):
@@ -63,6 +74,41 @@ class TalliedPhases(Phases):
         yield
         self.flops[phase] += self.tally.flops - before
         self.peaks[phase] = max(self.peaks[phase], self.tally.peak)
+
+
+def remembered(function: Callable[..., Any], phases: TalliedPhases) -> Callable[..., Any]:
+    """A call that leaves no graph costs what the last one on such shapes did, so each kind is traced once."""
+    tally, known = phases.tally, dict[Any, Any]()
+
+    def call(*arguments: Any) -> Any:
+        tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)]
+        if any(tensor.requires_grad for tensor in tensors):
+            return function(*arguments)
+        kind = tuple(
+            (t.shape, t.dtype) if isinstance(t, Tensor) else t if isinstance(t, str | int) else None
+            for t in tree_leaves(arguments)
+        )
+        if kind not in known:
+            live, peak, flops, tally.peak = tally.live, tally.peak, tally.flops, tally.live
+            outer, phases.flops, phases.peaks = (phases.flops, phases.peaks), defaultdict(int), defaultdict(int)
+            shapes = tree_map_only(Tensor, lambda t: _Like(t.shape, t.dtype), function(*arguments))
+            rises = {phase: own - live for phase, own in phases.peaks.items()}
+            known[kind] = shapes, tally.flops - flops, tally.peak - live, phases.flops, rises
+            (phases.flops, phases.peaks), tally.flops, tally.peak = outer, flops, peak
+        shapes, flops, rise, by_phase, rises = known[kind]
+        tally.flops, tally.peak = tally.flops + flops, max(tally.peak, tally.live + rise)
+        for phase, own in rises.items():
+            phases.flops[phase] += by_phase[phase]
+            phases.peaks[phase] = max(phases.peaks[phase], tally.live + own)
+        return tree_map_only(_Like, lambda like: torch.empty(like.shape, dtype=like.dtype), shapes)
+
+    return call
+
+
+@dataclass(frozen=True)
+class _Like:
+    shape: torch.Size
+    dtype: torch.dtype
 
 
 def make_fake(module: Any) -> None:
