@@ -36,12 +36,26 @@ def mmd(generated, references, target, diagonal):
     return value
 
 
+def later_in_time(keys, frames):
+    """Wan gives time the first channels of a head, those that space does not take."""
+    width = keys.shape[-1] - 4 * (keys.shape[-1] // 6)
+    angles = torch.zeros(keys.shape[-1] // 2, dtype=torch.float64)
+    angles[: width // 2] = frames / 10_000 ** (torch.arange(0, width, 2, dtype=torch.float64) / width)
+    return (
+        torch.view_as_real(
+            torch.view_as_complex(keys.double().unflatten(-1, (-1, 2)).contiguous()) * (1j * angles).exp()
+        )
+        .flatten(-2)
+        .to(keys)
+    )
+
+
 class ListCache(KVCache):
     """The past as detached tensors that nothing overwrites, so one graph can span a whole video."""
 
-    def __init__(self, text, window=None, sink=0):
+    def __init__(self, text, window=None, sink=0, span=None):
         super().__init__(text, capacity=0, sink=sink)
-        self.window = window
+        self.window, self.reach = window, span
         self.past, self.latest = {}, {}
 
     def extend(self, layer, position, key, value):
@@ -49,7 +63,10 @@ class ListCache(KVCache):
         earlier = [states for start, states in self.past.get(layer, []) if start < position]
         total = position + key.shape[1]
         seen = [f for f in range(total) if f < self.sink or total - f <= (self.window or total + self.sink) - self.sink]
-        return tuple(torch.cat([*(s[i] for s in earlier), new], 1)[:, seen] for i, new in enumerate((key, value)))
+        keys, values = (torch.cat([*(s[i] for s in earlier), new], 1)[:, seen] for i, new in enumerate((key, value)))
+        if self.reach and total > self.reach:
+            keys = torch.cat((later_in_time(keys[:, : self.sink], total - self.reach), keys[:, self.sink :]), 1)
+        return keys, values
 
     def advance(self, frames):
         for layer, states in self.latest.items():
@@ -57,23 +74,50 @@ class ListCache(KVCache):
         super().advance(frames)
 
 
-def video_with_graph(pipeline, condition, seed, exit_index):
+def video_with_graph(pipeline, condition, seed, exit_index, lead_in=0, only=None):
+    """All its latents. The graph reaches the chunks after `lead_in`, or `only` some of those."""
     schedule, module, noise = pipeline.maker.schedule, pipeline.student.module, pipeline.maker.noise([seed])
-    cache, chunks = ListCache(pipeline.maker.text([condition]), schedule.window, schedule.sink), []
-    for index in range(pipeline.maker.latent_shape[1] // schedule.chunk_frames):
+    cache, chunks = ListCache(pipeline.maker.text([condition]), schedule.window, schedule.sink, schedule.span), []
+
+    def held(latents):
+        return (
+            latents
+            if chunks or condition.picture is None
+            else torch.cat((condition.picture[None].to(latents), latents[:, :, 1:]), 2)
+        )
+
+    for index in range(-lead_in, pipeline.maker.latent_shape[1] // schedule.chunk_frames):
         clean = None
-        for sigma in schedule.steps(index == 0, exit_index):
-            noisy = noise() if clean is None else (1 - sigma) * clean.detach() + sigma * noise()
-            clean = noisy - sigma * module(noisy, noisy.new_full((1,), 1000 * sigma), cache)
-        chunks.append(clean)
-        level = schedule.context_sigma
+        for sigma in schedule.steps(not chunks, exit_index if index >= 0 else None):
+            noisy = held(noise() if clean is None else (1 - sigma) * clean.detach() + sigma * noise())
+            timestep = noisy.new_full((1, noisy.shape[2]), 1000 * sigma)
+            timestep[:, 0] *= bool(chunks) or condition.picture is None
+            clean = held(
+                noisy - sigma * module(noisy, timestep[:, 0] if condition.picture is None else timestep, cache)
+            )
+        level = schedule.context_sigma if index >= 0 else 0
         with torch.no_grad():
-            module((1 - level) * clean + level * noise() if level else clean, clean.new_zeros(1), cache, write=True)
+            module(
+                held((1 - level) * clean + level * noise()) if level else clean, clean.new_zeros(1), cache, write=True
+            )
+        chunks.append(clean if index >= 0 and (only is None or index in only) else clean.detach())
     return torch.cat(chunks, 2)
 
 
-def features_with_graph(pipeline, latents, conditions=()):
-    inputs, features = {"latents": latents, "pixels": pipeline.feature_path.decoder.decode(latents)}, {}
+def window_of(pipeline, video):
+    """The latents and pixels that encoders see of a video's end, by decoding all of it."""
+    path, length = pipeline.feature_path, pipeline.maker.latent_shape[1]
+    latents, pixels = (
+        video[:, :, -length:],
+        path.decoder.decode(video)[:, :, -1 - (length - 1) * path.decoder.time_stride :],
+    )
+    if video.shape[2] > length and path.decoder.time_stride > 1:
+        latents = torch.cat((path.codec.encode(pixels[:, :, :1].detach()), latents[:, :, 1:]), 2)
+    return latents, pixels
+
+
+def features_with_graph(pipeline, latents, conditions=(), pixels=None):
+    inputs, features = {"latents": latents, "pixels": window_of(pipeline, latents)[1] if pixels is None else pixels}, {}
     for name, encoder in pipeline.feature_path.extractor.encoders.items():
         outputs = encoder(
             inputs[encoder.reads], *[pipeline.maker.text(conditions)] if getattr(encoder, "reads_text", False) else []
@@ -84,25 +128,30 @@ def features_with_graph(pipeline, latents, conditions=()):
     return features
 
 
-def one_graph_gradient(fresh, update, differentiated, reward=None):
+def one_graph_gradient(fresh, update, differentiated, reward=None, among=None):
     """The gradient of the whole batch's loss through the videos at the given positions.
 
-    `reward` maps the videos' pixels to a number that is taken from the loss.
+    `reward` maps the videos' pixels to a number that is taken from the loss. `among` limits the loss to some videos.
     """
     pipeline, conditions = fresh.pipeline, fresh.conditions(update)
-    exits = {position: batch.exit_index for batch in fresh.work(update) for position in batch.ids}
-    videos = []
+    groups = {position: batch for batch in fresh.work(update) for position in batch.ids}
+    windows = []
     for position, condition in enumerate(conditions):
-        video = video_with_graph(pipeline, condition, fresh.plan.noise_seeds(update, [position])[0], exits[position])
-        videos.append(video if position in differentiated else video.detach())
-    features = features_with_graph(pipeline, torch.cat(videos), conditions)
-    loss = -reward(pipeline.feature_path.decoder.decode(torch.cat(videos))) if reward else 0
+        seed, group = fresh.plan.noise_seeds(update, [position])[0], groups[position]
+        video = video_with_graph(pipeline, condition, seed, group.exit_index, group.lead_in, group.chunks)
+        windows.append(window_of(pipeline, video if position in differentiated else video.detach()))
+    among = list(among or range(len(conditions)))
+    latents, pixels = (torch.cat(parts)[among] for parts in zip(*windows, strict=True))
+    features = features_with_graph(pipeline, latents, [conditions[position] for position in among], pixels)
+    loss = -reward(pixels) if reward else 0
     for matching in (one for one in fresh.losses if hasattr(one, "references")):
         references, clips = matching.references, matching.reference_clips(update, conditions)
         prompts = references.corpus.captions.prompts
         for entry, target in references.targets.items():
             space = references.spaces[entry]
-            generated = joint(space.points(features[entry].flatten(1), prompts([c.clip for c in conditions])))
+            generated = joint(
+                space.points(features[entry].flatten(1), prompts([conditions[position].clip for position in among]))
+            )
             real = joint(space.points(references.corpus.columns(entry, clips, slice(None)), prompts(clips)))
             value = mmd(generated, real, target, matching.loss.diagonal)
             loss = loss + target.weight * value / (value.detach().abs() + matching.loss.floor) / len(references.targets)

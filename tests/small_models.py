@@ -1,9 +1,10 @@
 """Small random models, saved in the layouts of the published ones."""
 
 import json
+import shutil
 
 import torch
-from diffusers import AutoencoderKLWan, WanTransformer3DModel
+from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanTransformer3DModel
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast, UMT5Config, UMT5EncoderModel
@@ -15,6 +16,17 @@ WAN = {
     "ffn_dim": 32,
     "text_dim": 16,
     "freq_dim": 16,
+}
+WAN22_VAE = {"base_dim": 4, "decoder_base_dim": 8, "z_dim": 48, "num_res_blocks": 1, "is_residual": True}
+WAN22_VAE |= {"in_channels": 12, "out_channels": 12, "patch_size": 2, "scale_factor_spatial": 16}
+WAN22_VAE |= {"latents_mean": [n / 48 for n in range(48)], "latents_std": [0.5 + n / 48 for n in range(48)]}
+PIPELINE = {
+    "_class_name": "WanPipeline",
+    "scheduler": ["diffusers", "UniPCMultistepScheduler"],
+    "text_encoder": ["transformers", "UMT5EncoderModel"],
+    "tokenizer": ["transformers", "PreTrainedTokenizerFast"],
+    "transformer": ["diffusers", "WanTransformer3DModel"],
+    "vae": ["diffusers", "AutoencoderKLWan"],
 }
 VIT = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2}
 
@@ -52,6 +64,11 @@ def save_all(root):
     text = UMT5Config(vocab_size=16, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2)
     UMT5EncoderModel(text).save_pretrained(wan / "text_encoder")
     save_tokenizer(wan / "tokenizer")
+    (wan / "model_index.json").write_text(json.dumps(PIPELINE))
+    UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True).save_pretrained(wan / "scheduler")
+    five = shutil.copytree(wan, root / "wan_5b", ignore=shutil.ignore_patterns("transformer", "vae"))
+    WanTransformer3DModel(**WAN, in_channels=48, out_channels=48).save_pretrained(five / "transformer")
+    AutoencoderKLWan(**WAN22_VAE).save_pretrained(five / "vae")
     configs = {
         "dinov3": AutoConfig.for_model("dinov3_vit", **VIT, intermediate_size=32, num_register_tokens=2),
         "dinov2": AutoConfig.for_model("dinov2", **VIT, patch_size=16),

@@ -28,7 +28,14 @@ adapt:
   eval_every: 0
   optimizer: {lr: 3.0e-3, final_lr: 0.0, schedule: linear, warmup: 10, clip: 1.0}
 batch: {population: 32, gradient: '${batch.population}', reference: 128, micro: 32}
-optimizer: {lr: 3.0e-4, final_lr: 3.0e-5, warmup: 2, horizon: '${if_set:${data.path},${data.mix},60,120}', betas: [0.7, 0.9], clip: 1.0}
+optimizer:
+  # A student that has just adapted needs less, and at the shapes' rate real footage gets worse.
+  lr: ${if_set:${data.path},${data.mix},1.0e-4,3.0e-4}
+  final_lr: ${if_set:${data.path},${data.mix},1.0e-5,3.0e-5}
+  horizon: ${if_set:${data.path},${data.mix},60,120}
+  warmup: 2
+  betas: [0.7, 0.9]
+  clip: 1.0
 train:
   updates: null
 eval: {every: 0, videos: 192, previews: 6}

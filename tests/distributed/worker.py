@@ -21,9 +21,11 @@ CASES = {
     "micro 1": ["batch.micro=1"],
     "micro 3": ["batch.micro=3", "memory.activation_checkpointing=true"],
     "lean": ["fsdp.keep_gathered=false", "fsdp.reduce_once=false", "batch.micro=4"],
-    "lora": ["lora.rank=3", "train.parameters=proj_out", "batch.micro=4"],
+    "lora": ["lora.rank=3", "train.parameters=proj_out", "batch.micro=4", "memory.offload=[frozen]"],
     "continuation": ["continuation.space=pixels", "train.anchor=1", "diagnostics={every:1,videos:3}", "batch.micro=4"],
     "muon": ["optimizer=muon", "optimizer.eps=1e-3", "batch.micro=4"],
+    "long": ["long.frames=12", "sampler={window:4,sink:1,span:5}", "picture.share=0.5", "batch.micro=3"],
+    "savings": ["batch.immediate=true", "batch.chunks=1", "loss.by_exit=true", "reward=[motion]", "batch.micro=3"],
     "plug-ins": [*PLUGINS, "batch.micro=3"],
     "bf16": ["precision.generator=bf16", "precision.codec=fp32", "precision.encoders=fp32", "batch.micro=4"],
 }

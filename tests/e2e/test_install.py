@@ -38,6 +38,9 @@ def test_it_installs_and_trains_from_another_folder(tmp_path, origin):
     assert run(python, "-c", "import train; print(train.__file__)").startswith(str(site))
     run(python, "-m", "accelerate.commands.launch", "-m", "train", "experiment=smoke", "wandb.mode=disabled")
     assert len(metrics("runs/smoke")) == 4
+    assert run(python, "-c", "import reelmatch; print(reelmatch.load('runs/smoke').generate('a').shape)").startswith(
+        "(4,"
+    )
     assert run("env/bin/reelmatch-status", "experiment=smoke").startswith("finished")
     run("env/bin/reelmatch-export", "source=bundled:demo_warm_start", "out=warm")
     assert all(Path(site, name).is_file() for name in ("scripts/slurm/common.sh", "conf/accelerate/one_node.yaml"))

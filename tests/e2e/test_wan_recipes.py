@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 from diffusers import WanPipeline, WanTransformer3DModel
+from PIL import Image
 from safetensors.torch import save_file
 
 import train
 from models.codecs.tiny import published_layers
 from models.weights.read import open_weights
-from scripts import export, generate
+from scripts import export, generate, prepare, teacher
 from tests import oracles
 from tests.clips import read_all, shape_folder
 from tests.helpers import (
@@ -23,6 +24,7 @@ from tests.helpers import (
     flip_byte,
     launch,
     metrics,
+    read_lines,
     refusal,
     relative_error,
     train_smoke,
@@ -31,7 +33,12 @@ from tests.small_models import encoder_overrides
 from trainer.assembly.job import build_job
 from trainer.assembly.student import initial_weights
 from trainer.config.load import load_config
+from trainer.data.columns import Columns
+from trainer.data.manifest import list_sources
+from trainer.data.mp4 import write_mp4
+from trainer.data.video import to_frames
 from trainer.runtime.ranks import Ranks
+from trainer.runtime.seeding import derive
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +47,14 @@ def sizes(small_models, tmp_path_factory):
     tiny = published_layers(width=8).state_dict(prefix="decoder.")
     tiny["decoder.22.bias"].fill_(0.5)  # away from the clamp, which would cut the gradient
     save_file(tiny, small_models / "taew2_1.safetensors")
+    tiny = published_layers(8, 48, 2).state_dict(prefix="decoder.")
+    tiny["decoder.22.bias"].fill_(0.5)
+    save_file(tiny, small_models / "taew2_2.safetensors")
     return [
         *(f"wan={small_models}/wan", f"generator.checkpoint={small_models}/wan", "run.dir=run", "run.threads=1"),
         *(f"data.path={shape_folder(folder / 'clips', range(10), frames=21)}", f"data.cache={folder}/bank"),
         *("video={frames:21,height:16,width:16,fps:8}", "eval={videos:4,previews:1}", "wandb.mode=disabled"),
+        *(f"judge.resnet50.model={small_models}/resnet50", "judge.resnet50={layers:[2],frames:2,size:32}"),
     ]
 
 
@@ -83,21 +94,28 @@ def test_wan_1_3b_on_two_ranks_from_clips_to_videos(small_models, sizes):
         (["experiment=direct", "continuation.clips=2"], ["videomae_v2", "wan_latent"]),
         (["experiment=wan_1_3b_two_encoders", "sampler=two_step", "codec.gradient=exact"], ["vjepa2", "videomae_v2"]),
         (["experiment=wan_14b", "encoder=[wan_latent]"], ["wan_latent"]),
+        (["experiment=wan_1_3b_image", "encoder=[vjepa2]", "adapt.when=never", "codec.gradient=exact"], ["vjepa2"]),
+        (
+            ["experiment=wan_1_3b_long", "continuation.clips=2", "long.frames=69", "sampler={window:7,sink:1,span:8}"],
+            ["videomae_v2", "wan_latent"],
+        ),
     ],
 )
 def test_other_recipes_run(small_models, sizes, overrides, names):
     arguments = [*overrides, *sizes, *encoders(small_models, *names), *FLOAT64, "train.updates=1"]
-    if overrides[0] in ("experiment=virdm", "experiment=direct"):
+    if overrides[0] in ("experiment=virdm", "experiment=direct", "experiment=wan_1_3b_long"):
         arguments += [f"codec.training_decoder.model={small_models}", "codec.training_decoder.width=8"]
         arguments += [f"prompt_encoder.model={small_models}/siglip2"]
     if overrides[0] == "experiment=virdm":
         arguments += ["encoder.vjepa2.tokens=null"]
-    if overrides[0] == "experiment=direct":
+    if overrides[0] in ("experiment=direct", "experiment=wan_1_3b_long"):
         arguments += [
             "encoder.videomae_v2.layers=[2,3]",
             "encoder.videomae_v2.whole=[3]",
             "continuation.space=videomae_v2.3",
         ]
+    if overrides[0] == "experiment=wan_1_3b_long":
+        arguments += ["encoder.videomae_v2.tokens=null", "encoder.wan_latent.tokens=null"]
     # An untrained VAE gives all clips nearly the same latents, and so a very narrow kernel.
     arguments += ["loss.bandwidth=100", "batch={population:2,gradient:2,exit_groups:1}"]
     train.main(arguments)
@@ -110,6 +128,63 @@ def test_other_recipes_run(small_models, sizes, overrides, names):
     assert row.get("continuation/mmd_grad_norm", row["grad_norm"]) == pytest.approx(norm, rel=1e-4)
     assert [key[4:].split(".")[0] for key in row if key.startswith("mmd/")] == names
     assert ("time/decode_backward" in Path("run/metrics.jsonl").read_text()) == (names != ["wan_latent"])
+
+
+def test_wan_5b_from_clips_to_a_video_of_a_picture(small_models, sizes):
+    five = small_models / "wan_5b"
+    arguments = [
+        "experiment=wan_5b",
+        *sizes,
+        *encoders(small_models, "videomae_v2", "wan_latent"),
+        "continuation.clips=2",
+    ]
+    arguments += [f"{key}={five}" for key in ("wan", "generator.checkpoint", "encoder.wan_latent.model")]
+    arguments += [
+        "encoder.videomae_v2={layers:[2,3],whole:[3]}",
+        "continuation.space=videomae_v2.3",
+        "loss.bandwidth=100",
+    ]
+    arguments += [f"codec.training_decoder.model={small_models}", "codec.training_decoder.width=8"]
+    arguments += [f"prompt_encoder.model={small_models}/siglip2", "video={height:32,width:32}", "data.cache=bank"]
+    arguments += ["batch={population:2,gradient:2,exit_groups:1}"]
+    prepare.main(arguments)
+    for updates in (1, 2):
+        train.main([*arguments, f"train.updates={updates}"])
+    assert [row["grad_norm"] > 0 for row in metrics("run")] == [True, True]
+    assert {"eval/picture/jump", "eval/frechet/resnet50"} <= metrics("run")[-1].keys()
+    export.main(["source=run", "weights=last", "out=folder"])
+    assert_identical(WanTransformer3DModel.from_pretrained("folder").state_dict(), exported("run"))
+    Image.new("RGB", (40, 40), "red").save("start.png")
+    Path("prompts.txt").write_text("a red circle")
+    generate.main(["source=folder", "prompts=prompts.txt", "out=made", "start=start.png", "frames=33"])
+    assert read_all(next(Path("made").glob("*.mp4"))).shape == (33, 32, 32, 3)
+
+
+def test_the_fast_recipe_trains_and_goes_on_without_a_judge_that_cannot_be_had(small_models, sizes, capsys):
+    arguments = ["experiment=wan_1_3b_fast", *sizes, "encoder=[pixels]", "codec.training_decoder.width=8"]
+    arguments += [
+        f"codec.training_decoder.model={small_models}",
+        "batch={population:4,gradient:2,exit_groups:1,chunks:1}",
+    ]
+    train.main([*arguments, "judge.resnet50.model=./nowhere", "train.updates=1"])
+    assert "without its optional judge" in capsys.readouterr().out
+    train.main([*arguments, "train.updates=2"])
+    assert [(row["skipped"], "eval/judge" in row) for row in metrics("run")] == [(0, False), (0, True)]
+
+
+def test_the_teacher_makes_the_pipelines_own_videos_on_two_ranks_and_resumes(small_models, capsys):
+    Path("p.txt").write_text("a red circle\na blue square\n")
+    arguments = [f"model={small_models}/wan", "prompts=p.txt", "out=refs", "video={frames:5,height:16,width:16,fps:8}"]
+    arguments += ["steps=2", "precision=fp32", "crf=0"]
+    teacher.main(arguments)
+    assert "2 clips made and 2 already there" in launch("-m", "scripts.teacher", *arguments, "samples=2", ranks=2)
+    (row, *_), seed = read_lines("refs/metadata.jsonl"), torch.Generator().manual_seed(derive(0, "a red circle", 0))
+    size = {"num_frames": 5, "height": 16, "width": 16, "num_inference_steps": 2}
+    wanted = WanPipeline.from_pretrained(small_models / "wan")(row["text"], generator=seed, output_type="pt", **size)
+    write_mp4(Path("wanted.mp4"), [to_frames(wanted.frames[0].transpose(0, 1))], 8, 0)
+    assert Path("refs", row["file_name"]).read_bytes() == Path("wanted.mp4").read_bytes()
+    assert "steps: was 2, now 3" in refusal(capsys, teacher.main, [*arguments, "steps=3"])
+    assert len(list_sources(Path("refs"), Columns()).sources) == 4
 
 
 def test_an_adapter_loads_in_diffusers_and_equals_the_merged_export(bank):

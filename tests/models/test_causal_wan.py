@@ -38,7 +38,7 @@ def test_first_chunk_equals_diffusers():
     torch.testing.assert_close(model(latents, timestep, KVCache(text, 3)), wanted, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize(("experiment", "tensors"), [("wan_1_3b", 825), ("wan_14b", 1095)])
+@pytest.mark.parametrize(("experiment", "tensors"), [("wan_1_3b", 825), ("wan_5b", 825), ("wan_14b", 1095)])
 def test_full_sizes_build_on_the_meta_device(experiment, tensors):
     config = load_config([f"experiment={experiment}", "generator.checkpoint=random"])
     with torch.device("meta"):
@@ -108,3 +108,28 @@ def test_a_video_does_not_depend_on_its_batch():
         return joined(list(rollout(model, Schedule(), text[rows], noise, 2)))
 
     torch.testing.assert_close(videos([0, 1, 2])[1:2], videos([1]))
+
+
+def test_a_timestep_for_each_frame_equals_diffusers_for_each_token():
+    sizes = WAN | {"in_channels": 48, "out_channels": 48}
+    reference, model = WanTransformer3DModel(**sizes), CausalWan(**sizes)
+    model.load_state_dict(reference.state_dict())
+    latents, text = torch.randn(2, 48, 3, 4, 6), torch.randn(2, 7, 16)
+    timestep = torch.tensor([[0.0, 937.5, 937.5], [100.0, 500.0, 625.0]])
+    wanted = reference(latents, timestep.repeat_interleave(6, 1), text).sample
+    torch.testing.assert_close(model(latents, timestep, KVCache(text, 3)), wanted, atol=1e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_with_a_span_the_sink_looks_the_same_however_long_the_video():
+    model = CausalWan(**WAN | {"num_layers": 1}).double()  # with one block, keys depend on their own frame alone
+    first, filler, query, text = *torch.randn(3, 1, 16, 1, 4, 4).double(), torch.randn(1, 3, 16).double()
+
+    def after(frames, span):
+        cache = KVCache(text, 3, sink=1, span=span)
+        for latents in [first, *[filler] * frames]:
+            remember(model, latents, cache)
+        return model(query, torch.ones(1), cache)
+
+    torch.testing.assert_close(after(40, span=6), after(4, span=None))
+    assert not torch.allclose(after(40, span=None), after(4, span=None))

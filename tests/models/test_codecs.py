@@ -7,11 +7,12 @@ import torch
 from diffusers import AutoencoderKLWan
 from safetensors.torch import load_file, save_file
 
-from models.codecs.tiny import TinyDecoder, published_layers
-from models.codecs.wan_vae import WanVAE
+from models.codecs.tiny import TinyDecoder, TinyDecoder22, published_layers
+from models.codecs.wan_vae import Wan22VAE, WanVAE
 from models.codecs.yuv import YUVCodec
 from models.errors import ModelError
 from tests.helpers import CPU
+from tests.small_models import WAN22_VAE
 from trainer.performance.measure import peak_tensor_bytes
 
 
@@ -24,20 +25,21 @@ def autograd(decode, latents, cotangent):
     return torch.autograd.grad(decode(latents), latents, cotangent)[0]
 
 
-def test_wan_vae_and_its_exact_gradient_equal_diffusers(tmp_path):
-    oracle = AutoencoderKLWan(base_dim=3, num_res_blocks=1).requires_grad_(False)
+@pytest.mark.parametrize(("kind", "sizes"), [(WanVAE, {"base_dim": 3, "num_res_blocks": 1}), (Wan22VAE, WAN22_VAE)])
+def test_wan_vae_and_its_exact_gradient_equal_diffusers(tmp_path, kind, sizes):
+    oracle = AutoencoderKLWan(**sizes).requires_grad_(False)
     for name, weight in oracle.named_parameters():
         if name.endswith("gamma"):
             weight.uniform_(0.5, 1.5)
     oracle.save_pretrained(tmp_path / "vae")
     oracle.double()
-    codec, latents = WanVAE(str(tmp_path), "exact").double(), torch.randn(2, 16, 5, 2, 2).double()
+    codec, latents = kind(str(tmp_path), "exact").double(), torch.randn(2, oracle.config.z_dim, 5, 2, 2).double()
 
     def decode(z):
         return (oracle.decode(z * codec.deviation + codec.mean).sample + 1) / 2
 
     pixels = codec.decode(latents)
-    assert pixels.shape == (2, 3, 17, 16, 16)
+    assert pixels.shape == (2, 3, 17, 2 * kind.space_stride, 2 * kind.space_stride)
     torch.testing.assert_close(pixels, decode(latents), atol=1e-6, rtol=0)
     cotangent = torch.randn_like(pixels)
     torch.testing.assert_close(
@@ -111,3 +113,27 @@ def test_a_wrong_file_is_no_tiny_decoder(tmp_path):
     save_file({"decoder.1.bias": torch.zeros(3)}, tmp_path / "other.safetensors")
     with pytest.raises(ModelError, match="is not the taew2_1"):
         TinyDecoder(str(tmp_path / "other.safetensors"))
+
+
+@pytest.mark.parametrize("name", ["vae", "tiny"])
+def test_a_window_after_its_lead_is_that_part_of_the_whole_video(name):
+    codec = (WanVAE("random", "exact", {"base_dim": 2}) if name == "vae" else TinyDecoder("random", width=4)).double()
+    if name == "tiny":
+        codec.decoder[-1].bias.fill_(0.5)  # away from the clamp
+    latents = torch.randn(1, 16, codec.memory + 5, 1, 1).double()
+    lead, window = latents[:, :, 2:-3], latents[:, :, -3:]
+    pixels = codec.decode(window, lead)
+    assert torch.equal(pixels, codec.decode(latents)[:, :, -9:])
+    assert not torch.equal(pixels, codec.decode(window))
+    cotangent = torch.randn_like(pixels)
+    wanted = autograd(lambda own: codec.decode(torch.cat((lead, own), 2))[:, :, -9:], window, cotangent)
+    torch.testing.assert_close(codec.pull_back(window, cotangent, lead=lead), wanted)
+
+
+def test_the_5b_tiny_decoder_unfolds_rows_then_columns(tmp_path):
+    weights = {name: 0 * w for name, w in published_layers(4, 48, 2).state_dict(prefix="decoder.").items()}
+    weights["decoder.22.bias"] = torch.arange(12) / 12
+    save_file(weights, tmp_path / "taew2_2.safetensors")
+    pixels = TinyDecoder22(str(tmp_path), width=4).decode(torch.randn(1, 48, 2, 1, 1))
+    assert pixels.shape == (1, 3, 5, 16, 16)
+    torch.testing.assert_close(pixels[0, :, 0, :2, :2], torch.arange(12).view(3, 2, 2) / 12)

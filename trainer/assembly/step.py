@@ -85,7 +85,8 @@ def build_stages(
 
 def _loss(config: Config, plan: BatchPlan) -> FeatureLoss:
     """Videos of one exit step have consecutive positions, so comparing them alone is comparing blocks."""
-    arguments, group = config.loss.arguments, math.gcd(plan.population, plan.gradient) // plan.groups
+    runs = plan.exits if plan.chunks and plan.groups % plan.exits == 0 else plan.groups
+    arguments, group = config.loss.arguments, math.gcd(plan.population, plan.gradient) // runs
     if (
         config.loss.by_exit
         and not config.batch.immediate

@@ -143,7 +143,7 @@ def _container_crop(container: Any, stream: Any) -> Margins:
         finally:
             av.logging.set_level(level)
     own = re.search(rf"Stream #0:{stream.index}\b(.*?)(?=Stream #|\Z)", described, re.DOTALL)
-    found = own and re.search(r"^ +Frame cropping: (\d+)/(\d+)/(\d+)/(\d+)", own[1], re.MULTILINE)
+    found = own and re.search(r"^ +Frame [Cc]ropping: (\d+)/(\d+)/(\d+)/(\d+)", own[1], re.MULTILINE)
     crop = Margins(*map(int, found.groups())) if found else NO_MARGINS
     return crop if crop.left + crop.right < stream.width and crop.top + crop.bottom < stream.height else NO_MARGINS
 

@@ -85,6 +85,8 @@ class BatchPlan:
             random = random_state(self.seed, "exits", update, int(selected))
             # Whole permutations, so that the mix is exact when there is a group for every exit.
             exits = [int(index) for _ in range(0, self.groups, self.exits) for index in random.permutation(self.exits)]
+            if self.chunks:  # groups of one exit come together, so that its videos go round the chunks
+                exits = sorted(exits[: self.groups], key=exits.index)
             groups = batches(positions, len(positions) // self.groups)
             draws = zip(groups, exits, self._lead_ins(update, selected), self._subsets(update), strict=False)
             for group, exit_index, lead_in, chunks in draws:

@@ -11,7 +11,7 @@ from trainer.storage.files import size_text
 
 MAX_FILE_BYTES = 4 << 30
 MAX_CAPTION_CHARACTERS = 20_000
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def open_text(path: Path, limit: int = MAX_FILE_BYTES) -> TextIO:
@@ -20,7 +20,8 @@ def open_text(path: Path, limit: int = MAX_FILE_BYTES) -> TextIO:
         raise UserError(f"{path} is not a file.")
     if (size := path.stat().st_size) > limit:
         raise UserError(f"{path} is {size_text(size)}, past the limit of {size_text(limit)} for such a file. Split it.")
-    found = from_path(path, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    # No text is too odd: a caption may be all symbols.
+    found = from_path(path, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False).best()
     if found is None:
         raise UserError(f"{path} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
     return path.open(encoding="utf_8_sig" if found.encoding in ("ascii", "utf_8") else found.encoding)

@@ -1,15 +1,21 @@
+import datetime
+import io
 import json
 import os
+import tarfile
 from pathlib import Path
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from PIL import Image
 
 from trainer.data import text_files
 from trainer.data.columns import Columns
 from trainer.data.manifest import list_sources
 from trainer.data.prompts import read_prompts
+from trainer.data.segments import Segment
 from trainer.errors import UserError
 
 WANTED = [("a.mp4", "café, at night"), ("b.mp4", "NA")]
@@ -104,7 +110,15 @@ def test_bad_rows_are_rejected_and_the_rest_goes_on():
     ]
     listing = list_sources(folder({"m.csv": "\n".join(rows)}), Columns())
     assert len(listing.sources) == 1
-    reasons = ["no caption", "URL", "missing", "malformed row", "malformed row", "caption too long"]
+    reasons = [
+        "no caption",
+        "URL",
+        "missing",
+        "malformed row",
+        "malformed row",
+        "caption too long",
+        "not in the manifest",
+    ]
     assert [rejection.reason for rejection in listing.rejected] == reasons
 
 
@@ -113,7 +127,6 @@ def test_bad_rows_are_rejected_and_the_rest_goes_on():
     [
         ({"m.csv": "video,text,caption\n"}, "'text' and 'caption' could each be the caption column"),
         ({"m.csv": "clip,text\nb.mp4,x\n"}, "Its columns are: clip, text"),
-        ({"m.csv": 'video,text\nb.mp4,"open\nb.mp4,x\n'}, "line 2"),
         ({"m.csv": bytes(range(256))}, "not a text file"),
         ({"m.json": "[{"}, "not valid JSON"),
         ({"videos.txt": "a\nb\n", "prompts.txt": "x\n"}, "2 videos but prompts.txt has 1"),
@@ -140,6 +153,193 @@ def test_an_oversized_manifest_is_refused_unread():
         found(path)
 
 
-def test_prompt_files():
-    Path("p.txt").write_bytes("one\r\n\r\n  café\u2028two \r\n".encode("utf-16"))
-    assert read_prompts(Path("p.txt")) == ["one", "café two"]
+def reasons(path, columns=None, **options):
+    return sorted((Path(r.source).name, r.reason) for r in list_sources(path, columns or Columns(), **options).rejected)
+
+
+def workbook(name, rows):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet()
+    for row in rows:
+        sheet.append(row)
+    book.save(name)
+    return Path(name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["NA", "a cat", "café", "Straße für Bären", "“it’s” – €5", "1 + 1 = 2!!!"])  # noqa: RUF001
+def test_short_texts_in_every_listed_encoding(encoding, text):
+    Path("p.txt").write_bytes(f"{text}\r\n".encode(encoding))
+    assert read_prompts(Path("p.txt")) == [text]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("text", ["猫", "一只猫在跑步", "кошка бежит", "🐱🐱🐱 ✨", "$$$ ### @@@", "x", "قطة"])
+def test_other_scripts_and_symbols(encoding, text):
+    Path("p.txt").write_bytes(text.encode(encoding))
+    assert read_prompts(Path("p.txt")) == [text]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.txt", "A fox, running.\r\n\r\n  007\u2028 \r\n"),
+        ("p.csv", 'id,Prompt,concept\n1,"A fox, running.",animal\n2,,\n3,007,x\n'),
+        ("p.csv", "prompt\nA fox, running.\n007\n"),
+        ("p.json", '["A fox, running.", "007"]'),
+        ("p.json", '{"prompts": ["A fox, running.", "007"]}'),
+        ("p.json", '[{"prompt_en": "A fox, running.", "dimension": ["scene"]}, {"prompt_en": "007"}]'),
+        ("p.jsonl", '{"text": "A fox, running."}\n{"text": ["007"]}\n'),
+        ("p.jsonl", '"A fox, running."\n"007"\n'),
+    ],
+)
+def test_prompt_files(name, content):
+    Path(name).write_text(content, encoding="utf-8")
+    assert read_prompts(Path(name)) == ["A fox, running.", "007"]
+
+
+def test_a_table_without_a_column_of_prompts_is_refused():
+    Path("p.csv").write_text("id,story\n1,a fox\n")
+    with pytest.raises(UserError, match="no column of prompts"):
+        read_prompts(Path("p.csv"))
+
+
+def test_a_workbook_gives_the_text_of_every_type_of_cell():
+    path = folder({}, ["7.mp4", "b.mp4"])
+    rows = [["My clips"], [], ["Video", "Caption", "Start"], [7, 1984, datetime.time(0, 1, 2, 500_000)], ["b", "NA"]]
+    listing = list_sources(workbook(path / "m.xlsx", rows), Columns())
+    assert [source[1:] for source in listing.sources] == [("1984", Segment(62.5, None)), ("NA", None)]
+
+
+def test_parquet_cells_of_every_type():
+    path = folder({}, ["7.mp4", "8.mp4"])
+    for captions in ([b"caf\xc3\xa9", b"NA"], [{"en": "café", "fr": "x"}, {"en": "NA"}], [["café", "x"], [None, "NA"]]):
+        pyarrow.parquet.write_table(pyarrow.table({"video": [7.0, 8.0], "text": captions}), path / "m.parquet")
+        assert found(path) == [("7.mp4", "café"), ("8.mp4", "NA")]
+    pyarrow.parquet.write_table(pyarrow.table({"video": [7, 8], "text": [float("nan"), 1.5]}), path / "m.parquet")
+    assert (found(path), reasons(path)) == ([("8.mp4", "1.5")], [("7.mp4", "no caption")])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "SUB/Café.MP4",
+        "sub/cafe\u0301",
+        "D:\\data\\Sub\\café.mp4",
+        "\\\\nas\\share\\sub\\café.mp4",
+        "file:sub/caf%C3%A9.mp4",
+    ],
+)
+def test_an_existing_file_is_found_however_it_is_spelled(name):
+    path = folder({"m.csv": f"video,text\n{name},x\n"}, ["sub/café.mp4"])
+    assert found(path) == [("café.mp4", "x")]
+
+
+def test_a_name_that_fits_two_files_is_not_guessed():
+    path = folder({"m.csv": "video,text\nA,x\nb.mp4,y\n"}, ["a.mp4", "a.mkv", "b.mp4", "B.mp4"])
+    assert found(path / "m.csv") == [("b.mp4", "y")]
+    assert reasons(path / "m.csv") == [("a.mp4", "ambiguous name")]
+
+
+def test_a_stray_quote_costs_only_its_own_row():
+    rows = 'video,text\na.mp4,"never closed\nb.mp4,"Hello" she said\nc.mp4,"x, y"\nd.mp4,"open again\ne.mp4,z\n'
+    path = folder({"m.csv": rows}, [f"{name}.mp4" for name in "abcde"])
+    assert found(path) == [("b.mp4", '"Hello" she said'), ("c.mp4", "x, y"), ("e.mp4", "z")]
+    assert reasons(path) == [("a.mp4", "malformed row"), ("d.mp4", "malformed row")]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "wanted"),
+    [
+        ("start,end", "1.5,62", Segment(1.5, 62)),
+        ("Start Time (seconds),End Time (seconds)", '"1,5",62 s', Segment(1.5, 62)),
+        ("timestamp_start,timestamp_end", "0:00:01.500,01:02", Segment(1.5, 62)),
+        ("start_ms,end_ms", "1500,62000", Segment(1.5, 62)),
+        ("start_sec,duration", "1.5,60.5", Segment(1.5, 62)),
+        ("start_frame,end_frame", "10,20.0", Segment(10, 20, in_frames=True)),
+        ("duration,fps", "5,24", None),
+        ("start,end", ",", None),
+    ],
+)
+def test_segments_in_their_usual_spellings(header, cells, wanted):
+    path = folder({"m.csv": f"video,text,{header}\nb.mp4,x,{cells}\n"})
+    assert list_sources(path, Columns()).sources[0].segment == wanted
+
+
+@pytest.mark.parametrize("cells", ["5,2", "soon,9", "-1,2", "0,1e999", "00:00:01:12,9"])
+def test_bad_times_reject_their_row(cells):
+    path = folder({"m.csv": f"video,text,start,end\nb.mp4,x,{cells}\n"}, ["b.mp4"])
+    assert reasons(path) == [("b.mp4", "malformed row")]
+
+
+def test_every_file_of_a_folder_is_used_rejected_or_counted(monkeypatch):
+    files = {"top.txt": "one", "set/metadata.csv": "video,text\nin.mp4,two\n", "made/generation.json": "{}"}
+    files |= {"orphan.txt": "x", "old.vob": "", "moving.caption": "three", **{f"frames/{n}.jpg": "" for n in range(4)}}
+    videos = [
+        "TOP.mp4",
+        "set/in.mp4",
+        "set/out.mp4",
+        "made/x.mp4",
+        "$RECYCLE.BIN/x.mp4",
+        "@eaDir/x.mp4",
+        "locked/x.mp4",
+    ]
+    path, scandir = folder(files, videos), os.scandir
+    Image.new("RGB", (8, 8)).save(path / "moving.webp", save_all=True, append_images=[Image.new("RGB", (8, 8), "red")])
+    Image.new("RGB", (8, 8)).save(path / "still.webp")
+
+    def guarded(place):  # root can read any folder
+        if str(place).endswith("locked"):
+            raise PermissionError(13, "Permission denied", str(place))
+        return scandir(place)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert found(path) == [("TOP.mp4", "one"), ("in.mp4", "two"), ("moving.webp", "three")]
+    assert dict(reasons(path)) == {
+        "$RECYCLE.BIN": "system folder",
+        "@eaDir": "system folder",
+        "frames": "frame folder",
+        "locked": "unreadable folder",
+        "made": "folder of generated videos",
+        "old.vob": "unsupported kind",
+        "out.mp4": "not in the manifest",
+    }
+    assert list_sources(path, Columns()).ignored == {".jpg": 4, ".txt": 1, ".webp": 1}
+
+
+def test_a_default_caption_says_what_it_may_be_hiding():
+    path = folder({"m.csv": "video,description\nb.mp4,a cat\n"}, ["b.mp4"])
+    listing = list_sources(path, Columns(caption_optional=True), default_caption="a video")
+    assert listing.defaulted == 1
+    assert "description" in listing.hints[0]
+
+
+def test_videos_inside_tars_and_parquet_shards():
+    path = folder({}, [])
+    path.mkdir()
+    members = {
+        "0.mp4": b"\0zero",
+        "0.txt": b"from text",
+        "../../1.video.mp4": b"\0one",
+        "../../1.json": b'{"caption": "from json"}',
+    }
+    with tarfile.open(path / "a.tar", "w") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    for number, cell in enumerate([b"\0two", {"bytes": b"\0three", "path": "x.mp4"}]):
+        pyarrow.parquet.write_table(
+            pyarrow.table({"video": [cell], "text": [f"row {number}"]}), path / f"{number}.parquet"
+        )
+    (path / "cut.tar").write_bytes((path / "a.tar").read_bytes()[:514])
+    listing = list_sources(path, Columns(), scratch=Path("scratch"))
+    assert {Path(s.path).read_bytes()[1:]: s.caption for s in listing.sources} == {
+        b"zero": "from text",
+        b"one": "from json",
+        b"two": "row 0",
+        b"three": "row 1",
+    }
+    assert all(Path(source.path).parent.parent == Path("scratch") for source in listing.sources)
+    assert [rejection.reason for rejection in listing.rejected] == ["unreadable shard"]

@@ -7,16 +7,21 @@ import pytest
 import torch
 
 from losses.kernels import Kernel
+from models.rollout import joined
 from scripts import evaluate
 from tests import oracles
 from tests.clips import read_all, shape_folder
-from tests.helpers import CPU, read_lines, smoke_config
+from tests.helpers import CPU, read_lines, smoke_config, train_smoke
 from trainer.assembly.job import build_job
+from trainer.assembly.student import initial_weights
 from trainer.data.mp4 import write_mp4
 from trainer.evaluation import measures
 from trainer.evaluation.gaming import gaming_warning
-from trainer.evaluation.goals import badness
+from trainer.evaluation.goals import HIGHER, LIKE_REAL, LOWER, badness
+from trainer.reference.catalogue import Clip, preview_places
+from trainer.reference.corpus import with_pictures
 from trainer.runtime.ranks import Ranks
+from trainer.tracking.meanings import meaning
 
 
 def scores(*arguments):
@@ -30,9 +35,7 @@ def test_a_run_and_its_export_score_as_the_summary_says(finished_run):
     found = scores(f"source={finished_run}/export/best")
     assert found.items() >= summary["best"].items()
     assert found["floor/mmd/pixels"] == summary["floor"]["mmd/pixels"]
-    assert all(
-        f"stderr/{name}" in found for name in ("mmd/pixels", "motion", "patch_distance", "diversity", "coverage")
-    )
+    assert all(f"stderr/{name}" in found for name in ("mmd/pixels", "motion", "patch_distance", "diversity"))
 
 
 def test_folders_of_good_copied_frozen_and_mislabelled_videos(finished_run, bank, tmp_path):
@@ -132,3 +135,67 @@ def test_reach_is_the_kernel_across_over_the_kernel_within_real_clips():
     real = torch.tensor([[0.0, 2], [2, 0]])
     for family in ("gaussian", "energy"):
         assert measures.reach(Kernel(1.0, family=family), torch.full((3, 2), 8.0), real) == pytest.approx(np.exp(-3))
+
+
+def test_the_frechet_distance_equals_its_formula():
+    x, y = torch.randn(30, 5).double(), 1 + 2 * torch.randn(20, 5).double() @ torch.randn(5, 5).double()
+    a, b = x.T.cov(), y.T.cov()
+    wanted = (
+        (x.mean(0) - y.mean(0)).square().sum() + (a + b).trace() - 2 * torch.linalg.eigvals(a @ b).sqrt().sum().real
+    )
+    assert measures.frechet(*(torch.cdist(p, q).square() for p, q in ((x, x), (x, y), (y, y)))) == pytest.approx(
+        float(wanted)
+    )
+
+
+def test_scores_need_a_sample_that_supports_them(finished_run):
+    judge = ["+judge.coarse._target_=models.encoders.pixels.Pixels", "+judge.coarse.size=2", "data.cache=bank"]
+    few, many = (scores(f"source={finished_run}", *judge, *more) for more in ([], ["data.shapes=96", "eval.videos=16"]))
+    assert {"precision", "coverage"} <= many.keys() - few.keys()
+    assert (few["frechet_videos"], few["frechet_clips"], few["frechet/coarse"] > few["floor/frechet/coarse"]) == (
+        8,
+        6,
+        True,
+    )
+
+
+def test_a_given_frame_earns_no_credit(bank):
+    config = smoke_config(f"data.cache={bank}", "picture.share=1")
+    weights = initial_weights(config)
+    job = build_job(config, Ranks(CPU), weights)
+    maker, evaluator = job.stages(weights).pipeline.maker, job.evaluator
+    conditions = with_pictures(evaluator.scorer.held_out.captions.take([0, 1]), evaluator.scorer.held_out, [True, True])
+    latents = joined(list(maker.chunks(conditions, [0, 1])))
+    assert torch.equal(latents[:, :, :1], torch.stack([condition.picture for condition in conditions]))
+    spoiled = torch.cat((latents[:, :, :1] + 1, latents[:, :, 1:]), 2)
+    before, after = (evaluator._features(maker, one, conditions, 0) for one in (latents, spoiled))
+    assert not torch.equal(before["statistics.changes"][:, 0], after["statistics.changes"][:, 0])  # picture/jump
+    for features in (before, after):
+        features["statistics.changes"] = features["statistics.changes"][:, 1:]
+    torch.testing.assert_close(before, after, equal_nan=True)
+
+
+def test_long_videos_are_scored_window_by_window(bank):
+    run = train_smoke("run", bank, "long.frames=12", "sampler.window=4", "train.updates=1", "eval.metric=last/mmd")
+    summary, short = (
+        json.loads((run / "summary.json").read_text()),
+        scores(f"source={run}", "eval.frames=null", "eval.metric=mmd"),
+    )
+    first, *_, last = summary["over_time"]["best"]
+    assert [window["frame"] for window in summary["over_time"]["initial"]] == [4, 6, 8, 10, 12]
+    assert (first["mmd"], last["motion"]) == (pytest.approx(short["mmd"]), summary["best"]["last/motion"])
+    assert last["motion"] != first["motion"]
+    assert len(read_all(run / "samples/best/00.mp4")) == 12
+    assert "<h2>Drift</h2>" in (run / "report.html").read_text()
+
+
+def test_previews_come_from_different_captions_and_videos():
+    clips = [Clip(video, 0, "", caption) for video, caption in ("ax", "ax", "bx", "ay", "cx")]
+    assert preview_places(clips, [0, 1, 2, 3, 4, 0], 9) == [0, 3, 2, 4, 1]
+
+
+def test_the_report_explains_every_score(finished_run):
+    names = [name for name in json.loads((finished_run / "summary.json").read_text())["best"] if "stderr" not in name]
+    page = (finished_run / "report.html").read_text()
+    assert all(f"{name}<small>" in page for name in names)
+    assert all(meaning(f"last/{name}") != meaning("last/unknown") for name in (*LOWER, *HIGHER, *LIKE_REAL))

@@ -24,16 +24,16 @@ def shares(videos, captions):
 @pytest.mark.parametrize("backdrop", [0, 220, RAMP, RAMP.transpose(1, 0, 2)])
 def test_real_clips_pass_on_any_plain_backdrop_also_through_the_codec(backdrop):
     videos, captions = clips(backdrop)
-    assert shares(videos, captions) == {"colour": 1, "shape": 1, "direction": 1}
+    assert shares(videos, captions) == {"colour": 1, "shape": 1, "direction": 1, "present": 1}
     assert min(shares(YUVCodec().decode(YUVCodec().encode(videos)), captions).values()) > 0.95
 
 
 def test_each_kind_of_wrong_video_fails_its_own_score():
     videos, captions = clips(RAMP)
-    assert shares(videos.flip(2), captions) == {"colour": 1, "shape": 1, "direction": 0}
+    assert shares(videos.flip(2), captions) == {"colour": 1, "shape": 1, "direction": 0, "present": 1}
     assert shares(videos[:, :, :1].expand_as(videos), captions)["direction"] == 0
     assert shares(videos.roll(4, 0), captions)["colour"] == 0
-    assert shares(videos.roll(16, 0), captions) == {"colour": 1, "shape": 0, "direction": 1}
+    assert shares(videos.roll(16, 0), captions) == {"colour": 1, "shape": 0, "direction": 1, "present": 1}
     assert set(shares(torch.zeros_like(videos), captions).values()) == {0}
     assert all(score.isnan().all() for score in caption_scores(videos[:1], ["a cat"]).values())
 
@@ -43,3 +43,21 @@ def test_blobs_score_near_chance_on_shape():
     for _ in range(3):
         videos = F.avg_pool3d(videos, (1, 7, 7), 1, (0, 3, 3))
     assert shares(videos, captions)["shape"] < 0.45
+
+
+def test_one_moving_shape_is_present_in_real_bouncing_clips_and_in_no_spoiled_one():
+    clips, captions = zip(*(shapes.render(index, 8, 32, 32, bounce=True) for index in range(96)), strict=True)
+    videos = to_pixels(clips, torch.device("cpu"))
+
+    def present(pixels):
+        return float(caption_scores(pixels, list(captions))["shapes/present"].mean())
+
+    assert present(videos) > 0.98
+    vanishing = videos * (torch.arange(8) < 7).view(8, 1, 1)
+    spoiled = [
+        videos[:, :, :1].expand_as(videos),
+        videos.maximum(videos.roll((16, 16), (3, 4))),
+        vanishing,
+        0.1 * videos,
+    ]
+    assert [present(one) for one in spoiled] == [0, 0, 0, 0]

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from scripts import benchmark, plan
 from tests.helpers import CPU, FLOAT64, refusal, relative_error
 from tests.steps import raw_gradient, student_of
-from trainer.performance import baseline
+from trainer.performance import baseline, probe
 from trainer.performance.benchmark import gradient_error, measured_peak
 from trainer.performance.footprint import Estimator
 from trainer.performance.synthetic import random_step, untrained_config
@@ -50,12 +50,18 @@ def test_benchmark_and_plan_write_their_json():
     plan.main(["experiment=smoke", f"gpu_memory_gb={roomy['peak_memory_gb']:.9f}", "out=b.json"])
     tight = json.loads(Path("b.json").read_text())
     assert (roomy["fits"], tight["fits"]) == (True, False)
+    assert roomy["hours"]["A100"] == pytest.approx(roomy["hours"]["H200"] * 989 / 312)
     assert tight["to_fit"]
     assert tight["to_fit_peak_memory_gb"] < 0.9 * roomy["peak_memory_gb"]
 
 
 @pytest.mark.parametrize(
-    "extra", [[], ["memory.activation_checkpointing=true", "continuation.space=pixels", "reward=[motion]"]]
+    "extra",
+    [
+        [],
+        ["memory.activation_checkpointing=true", "continuation.space=pixels", "reward=[motion]"],
+        ["generator.architecture.num_layers=9", "batch.immediate=true", "batch.population=12"],
+    ],
 )
 def test_planned_flops_equal_those_of_a_real_update(extra):
     settings = config("video.frames=6", "generator.architecture.num_layers=5", *extra)
@@ -134,3 +140,36 @@ def test_compiled_blocks_give_the_same_gradient_without_recompiling_for_chunks(m
     assert relative_error(raw_gradient(compiled), raw_gradient(eager)) < 1e-4
     assert len(graphs) <= 5  # two halves with and without gradient, and a write's last block
     assert student_of(compiled).module.state_dict().keys() == student_of(eager).module.state_dict().keys()
+
+
+@pytest.mark.parametrize("extra", [["batch.chunks=2"], ["long.frames=14", "sampler.window=4"]])
+def test_planned_flops_are_the_mean_over_random_chunks_and_windows(extra):
+    settings = config("video.frames=6", "batch={population:4,gradient:4}", *extra)
+    step = random_step(settings, Ranks(CPU))
+    with FlopCounterMode(display=False) as counter:
+        counter.flop_registry = FORMULAS
+        for update in range(1, 4):
+            step.gradient(update, {})
+    assert sum(Estimator(1)(settings).flops.values()) == pytest.approx(counter.get_total_flops() / 3, rel=0.05)
+
+
+def test_the_planners_short_cuts_give_the_answers_of_a_whole_trace(monkeypatch):
+    sizes = [
+        "generator.architecture={num_layers:8,in_channels:16,out_channels:16,patch_size:[1,1,1]}",
+        "video.frames=21",
+    ]
+    settings = config(*sizes, "codec=wan_vae", "++codec.architecture={base_dim:3,num_res_blocks:1}")
+    quick = Estimator(1)(settings)
+    monkeypatch.setattr(probe, "TRACED_DEPTHS", (8,))
+    monkeypatch.setattr(probe, "_with_memory", lambda path, _: path)
+    whole = Estimator(1)(settings)
+    assert quick.flops == whole.flops
+    assert quick.memory == pytest.approx(whole.memory, rel=0.03)
+
+
+def test_memory_does_not_grow_with_the_length_of_the_rollout():
+    short, long = (
+        config("sampler.window=4", "video={height:64,width:64}", f"long.frames={n}", "batch.exit_groups=1")
+        for n in (24, 96)
+    )
+    assert measured_peak(long, Ranks(CPU)) == pytest.approx(measured_peak(short, Ranks(CPU)), rel=0.01)

@@ -182,7 +182,10 @@ def test_the_summary_out_of_core_equals_the_formulas(tmp_path):
     assert summary.block_rows(300, 40, 5, 100_000) == 3
     fits = []
     for limit in (100_000, 10**9):
-        source, recipe = summary.Rows(store, keys[:34], keys[34:], prompts), summary.Recipe(5, 0.7, (1.0,), 1.0)
+        source, recipe = (
+            summary.Rows(store, keys[:34], keys[34:], lambda places: prompts[places]),
+            summary.Recipe(5, 0.7, (1.0,), 1.0),
+        )
         summary.fit_summary(tmp_path / str(limit), source, recipe, limit, CPU)
         fitted = summary.Summary(tmp_path / str(limit))
         space = fitted.space(Ranks(CPU), torch.float64)

@@ -15,6 +15,8 @@ from trainer.objectives.diagnostics import per_video_gradients
 from trainer.objectives.gradcache import GradCache
 from trainer.runtime.ranks import Ranks
 
+LONG = ["long.frames=16", "sampler={window:4,sink:1,span:5}", "batch.exit_groups=2"]
+
 
 @pytest.mark.parametrize(
     "overrides",
@@ -37,6 +39,9 @@ from trainer.runtime.ranks import Ranks
         ],
         ["video.frames=10", "sampler.window=5", "sampler.sink=1"],
         ["video.frames=8", "sampler.window=4", "memory.activation_checkpointing=true"],
+        ["picture.share=0.5", "sampler.context_sigma=0.1", "batch.micro=3", "batch.gradient=8"],
+        [*LONG, "batch.micro=4", "batch.micro_replay=1", "memory.activation_checkpointing=true"],
+        [*LONG, "picture.share=0.5", "sampler.context_sigma=0.1", "memory.offload=[kept,frozen]"],
         ["loss.kernel=laplace", "loss.prompt_aware=true"],
         ["loss.kernel=energy", "loss=monte_carlo", "loss.diagonal=false"],
         ["memory.offload=[kept,landmarks,ema,optimizer,frozen]", "loss.monte_carlo_share=auto"],

@@ -1,0 +1,71 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import reelmatch
+import torch
+from huggingface_hub import ModelCard
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from scripts import evaluate, export
+from tests.helpers import assert_identical, exported, refusal, relative_error, train_smoke
+
+
+def test_an_export_has_a_card_and_no_local_path_and_opens_elsewhere(finished_run, tmp_path_factory, monkeypatch):
+    export.main([f"source={finished_run}", "out=folder"])
+    for form, out in (("self_forcing", "a.pt"), ("comfyui", "a.safetensors")):
+        export.main([f"source={finished_run}", f"format={form}", f"out={out}"])
+    files = [*Path("folder").iterdir(), *(finished_run / "export").glob("*/*"), Path("a.pt"), Path("a.safetensors")]
+    assert [file for file in files if str(tmp_path_factory.getbasetemp()).encode() in file.read_bytes()] == []
+    summary = json.loads((finished_run / "summary.json").read_text())
+    for place in ("folder", finished_run / "export/best"):
+        card = ModelCard.load(Path(place, "README.md"))
+        assert card.data.pipeline_tag == "text-to-video"
+        assert all(
+            part in card.text for part in ("reelmatch.load", "optimizer.lr: 0.001", f"{summary['best']['mmd']:.3g}")
+        )
+    assert "## Scores" not in (finished_run / "export/ema/README.md").read_text()
+    monkeypatch.setenv("XDG_STATE_HOME", "another user")
+    assert (reelmatch.load("folder").generate("a cat") == reelmatch.load("a.safetensors").generate("a cat")).all()
+    evaluate.main(["source=folder", "out=scores.json"])
+    assert json.loads(Path("scores.json").read_text())["mmd"] == pytest.approx(summary["best"]["mmd"])
+
+
+def test_local_models_are_found_here_and_asked_for_elsewhere(small_models, monkeypatch):
+    shutil.copytree(small_models / "wan", "wan")
+    export.main(["source=wan", "wan=wan", "video={frames:9,height:16,width:16}", "out=folder"])
+    assert reelmatch.load("folder").config.codec.arguments["model"] == str(Path("wan").absolute())
+    monkeypatch.setenv("XDG_STATE_HOME", "another user")
+    with pytest.raises(reelmatch.UserError, match=r"codec\.model=\.\.\. text_encoder\.model="):
+        reelmatch.load("folder")
+    assert len(reelmatch.load("folder", overrides=["codec.model=wan", "text_encoder.model=wan"]).generate("a")) == 9
+
+
+def test_comfyui_gets_wans_own_names_and_the_header_that_makes_it_causal(fixtures):
+    original = load_file(fixtures / "causal_wan/weights.safetensors")
+    export.main([f"source={fixtures}/causal_wan/weights.safetensors", "format=comfyui", "out=a.safetensors"])
+    assert_identical(load_file("a.safetensors"), {name.removeprefix("model."): w for name, w in original.items()})
+    with safe_open("a.safetensors", "pt") as file:
+        assert json.loads(file.metadata()["config"]) == {"transformer": {"causal_ar": True}}
+
+
+def test_a_lora_applied_as_comfyui_does_gives_the_trained_weights(bank, capsys):
+    train_smoke("run", bank, "lora={rank:2,alpha:6}", "optimizer.lr=0.01")
+    for name, form, weights in (
+        ("base", "comfyui", "initial"),
+        ("all", "comfyui", "last"),
+        ("lora", "comfyui_lora", "last"),
+    ):
+        export.main(["source=run", f"format={form}", f"weights={weights}", f"out={name}.safetensors"])
+    base, lora, wanted = (load_file(f"{name}.safetensors") for name in ("base", "lora", "all"))
+    assert relative_error(base, wanted) > 1e-3
+    for name in list(base):
+        key = f"diffusion_model.{name.removesuffix('.weight')}"
+        if f"{key}.lora_B.weight" in lora:
+            base[name] = base[name] + torch.mm(lora.pop(f"{key}.lora_B.weight"), lora.pop(f"{key}.lora_A.weight"))
+    assert (lora, len(wanted)) == ({}, len(exported("run")))
+    assert relative_error(base, wanted) < 1e-6
+    assert re.search("pickle", refusal(capsys, export.main, ["source=run", "format=comfyui", "out=model.ckpt"]))
