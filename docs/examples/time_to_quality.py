@@ -21,7 +21,7 @@ from trainer.runtime.ranks import Ranks
 
 BATCHES = (16, 64, 256)
 MARKS = (12, 24, 48)  # seconds of training
-FAST = ["batch.chunks=1"]
+FAST = ["batch.immediate=true"]
 CPU = torch.device("cpu")
 
 

@@ -16,7 +16,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from trainer.config.identity import deciding
+from trainer.config.identity import identifying
 from trainer.config.legacy import LEGACY_VALUES
 from trainer.errors import UserError
 from trainer.runtime.ranks import Ranks
@@ -109,7 +109,7 @@ class Checkpoint:
 
 def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     objectives = {"continuation": {"first_loss": state["first_continuation_loss"]}}
-    return state | {"identity": deciding(LEGACY_VALUES) | state["identity"], "objectives": objectives}
+    return state | {"identity": identifying(LEGACY_VALUES) | state["identity"], "objectives": objectives}
 
 
 def _seal(state: Any, files: Any) -> str:

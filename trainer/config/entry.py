@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hydra._internal.utils import get_args_parser
 from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
 
 from trainer.config.cli import keys_and_defaults, one_message, overrides_of
 from trainer.config.compose import Composition
@@ -43,6 +44,7 @@ def launchable(hydra_main: Callable[[], None]) -> Callable[..., None]:
             hydra_main()
         finally:
             sys.argv = typed
+            HydraConfig.instance().cfg = None  # or later paths in this process would start from this command's folder
             if new_folder:  # a refused command leaves no empty folder behind
                 with suppress(OSError):
                     new_folder.rmdir()

@@ -46,9 +46,12 @@ def deciding(tree: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in flat.items() if key in switches or not matches(key, idle)}
 
 
+def identifying(tree: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in deciding(tree).items() if not matches(key, LOCATIONS)}
+
+
 def identity(config: Config, digests: Mapping[str, str]) -> dict[str, Any]:
-    settings = {key: value for key, value in deciding(config.plain()).items() if not matches(key, LOCATIONS)}
-    return settings | {key: f"contents {digest}" for key, digest in digests.items()}
+    return identifying(config.plain()) | {key: f"contents {digest}" for key, digest in digests.items()}
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, str]:

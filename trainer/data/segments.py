@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ class SegmentColumns(NamedTuple):
         return Segment(start, end, self.a_second is None)
 
     def _number(self, name: str | None, text: str) -> float | None:
-        if not (text := text.strip().lower()):
+        if not (text := unicodedata.normalize("NFKC", text).strip().lower()):
             return None
         found = TIME.fullmatch(text)
         if found and self.a_second == 1:

@@ -126,7 +126,9 @@ def _csv_rows(
 
 def _parse(text: str) -> Any:
     """Numbers stay as they were written, so a caption of 007 or 1.50 survives."""
-    return json.loads(text.replace("\0", "").strip("\ufeff\x1a \n"), parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    return json.loads(
+        text.replace("\0", "").strip("\ufeff\x1a \n"), parse_int=str, parse_float=str, parse_constant=lambda _: None
+    )
 
 
 def _json(path: Path, is_header: IsHeader, or_lines: bool = True) -> Table:

@@ -42,7 +42,7 @@ def write_card(folder: Path, summary: Mapping[str, Any] | None) -> None:
         "It needs a causal sampler. diffusers' `from_pretrained` opens the weights, but `WanPipeline` does not sample "
         "them as they were trained.",
     ]
-    if summary and kind == "best" and update == summary["best_update"]:
+    if summary and "verdict" in summary and kind == "best" and update == summary["best_update"]:
         header, *rows = ([cell.replace("|", "/") for cell in row] for row in summary_rows(summary))
         table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
         lines += [

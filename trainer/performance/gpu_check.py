@@ -27,6 +27,10 @@ BENCHMARKS = {
     ),
     "vae": (WAN, SMALL),
     "tiny": ([*WAN, "codec=tiny"], [*SMALL, *TINY]),
+    "fast": (
+        [*FULL, "batch.exit_groups=2", "experiment=wan_1_3b_fast"],
+        [*SMALL, *TINY, "batch.population=4", "batch.immediate=true"],
+    ),
     "compile": ([*WAN, "codec=tiny", "compile=true"], [*SMALL, *TINY, "compile=true"]),
     "baseline": (
         [*WAN, "batch.population=4", "batch.gradient=2", "batch.exit_groups=2", "baseline=true"],

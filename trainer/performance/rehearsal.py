@@ -181,7 +181,8 @@ def _one_microbatch(config: Config, ranks: int) -> Config:
     """The smallest batches in which every rank has a whole microbatch at each exit step."""
     tree, batch = config.plain(), config.batch
     videos = min(batch.population, max(2, exit_groups(config) * ranks * batch.micro))
-    tree["batch"] |= {"population": videos, "gradient": videos, "reference": batch.reference_rows}
+    others = min(batch.population - batch.gradient, 2 * videos) if batch.immediate else 0
+    tree["batch"] |= {"population": videos + others, "gradient": videos, "reference": batch.reference_rows}
     tree["loss"] |= {"references": "independent"} | ({"block": None} if "block" in tree["loss"] else {})
     tree["diagnostics"]["every"] = 0
     for section in ("continuation", "adapt"):

@@ -199,6 +199,13 @@ def test_prompt_files(name, content):
     assert read_prompts(Path(name)) == ["A fox, running.", "007"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_in_the_middle_of_a_large_file(encoding):
+    filler = ("x" * 999 + "\n") * 6000
+    Path("p.txt").write_bytes(f"{filler}a café\n{filler}".encode(encoding))
+    assert read_prompts(Path("p.txt"))[6000] == "a café"
+
+
 def test_a_table_without_a_column_of_prompts_is_refused():
     Path("p.csv").write_text("id,story\n1,a fox\n")
     with pytest.raises(UserError, match="no column of prompts"):

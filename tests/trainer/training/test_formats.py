@@ -22,10 +22,11 @@ def _copies(_isolated):
         shutil.copytree(V1 / name, name)
 
 
-def test_a_checkpoint_resumes_on_its_bank():
+def test_a_checkpoint_resumes_on_its_bank(capsys):
     before = saved_tensors("run")
     assert {name.split("/")[0] for name in before} == {"weights", "first_moments", "second_moments", "ema", "best"}
     train.main([*SETTINGS, "train.updates=4"])
+    assert "a new data.cache decodes the clips afresh" in capsys.readouterr().out
     rows = metrics("run")
     assert [row["update"] for row in rows] == [1, 2, 3, 4]
     assert {name: rows[3][name] for name in NEXT} == pytest.approx(NEXT, rel=1e-3)
@@ -47,9 +48,7 @@ def test_an_export_generates_evaluates_and_equals_its_checkpoint():
     "file", ["bank/bank.json", "run/checkpoints/update_000002/manifest.json", "run/export/best/reelmatch.json"]
 )
 def test_a_newer_format_is_refused(file, capsys):
-    Path(file).write_text(
-        json.dumps(json.loads(Path(file).read_text()) | {"format_version": 3 if "manifest" in file else 2})
-    )
+    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 3}))
     main, arguments = (export.main, ["source=run/export/best", "out=x"]) if "export" in file else (train.main, SETTINGS)
     assert "needs a newer reelmatch" in refusal(capsys, main, arguments)
 

@@ -23,7 +23,7 @@ def test_one_curve_holds_both_stages_and_equals_two_runs_in_a_row(bank):
     assert (rows[0]["lr"], rows[3]["lr"]) == (2e-3, 1e-3)
     assert json.loads((run / "summary.json").read_text())["adaptation_updates"] == 3
 
-    flow = ["loss.enabled=false", "continuation={space:latents,levels:uniform}", "optimizer=muon", "train.updates=3"]
+    flow = ["loss.enabled=false", "continuation={space:latents,levels:schedule}", "optimizer=muon", "train.updates=3"]
     alone = train_smoke("flow", bank, *flow, "optimizer={lr:2e-3,horizon:3}")
     first = train_smoke("first", bank, *ADAPT, "adapt.when=always", "train.updates=3", "optimizer.horizon=2")
     assert_identical(exported(first), exported(alone))
