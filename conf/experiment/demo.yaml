@@ -38,7 +38,12 @@ optimizer:
   clip: 1.0
 train:
   updates: null
-eval: {every: 0, videos: 192, previews: 6}
+eval:
+  every: 0
+  videos: 192
+  previews: 6
+  # On your clips the judge chooses, if it is there: the MMD can prefer the blur that adaptation leaves.
+  metric: ${if_set:${data.path},${data.mix},${if_set:${oc.select:judge.resnet50._target_,null},judge,mmd},mmd}
 checkpoint:
   every: 25
 precision: {generator: fp32, codec: fp32, encoders: fp32}
