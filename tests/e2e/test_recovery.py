@@ -124,7 +124,7 @@ def test_jobs_that_share_a_cache_survive_a_kill_and_each_other(finished_run, ban
         finish(job)
     assert_same_run(train_smoke("run", "shared"), finished_run)
     assert len(read_lines("shared/clips.jsonl")) == 24
-    assert json.loads(Path("shared/bank.json").read_text()) == {"format_version": 1}
+    assert json.loads(Path("shared/bank.json").read_text()) == {"format_version": 2}
 
 
 @pytest.mark.slow

@@ -151,7 +151,7 @@ def test_wan_5b_from_clips_to_a_video_of_a_picture(small_models, sizes):
     for updates in (1, 2):
         train.main([*arguments, f"train.updates={updates}"])
     assert [row["grad_norm"] > 0 for row in metrics("run")] == [True, True]
-    assert {"eval/picture/jump", "eval/frechet/resnet50"} <= metrics("run")[-1].keys()
+    assert {"eval/picture/jump", "eval/judge/resnet50"} <= metrics("run")[-1].keys()
     export.main(["source=run", "weights=last", "out=folder"])
     assert_identical(WanTransformer3DModel.from_pretrained("folder").state_dict(), exported("run"))
     Image.new("RGB", (40, 40), "red").save("start.png")

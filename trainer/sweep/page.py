@@ -83,7 +83,7 @@ def _videos(runs: dict[str, Run], differing: Sequence[str]) -> Iterator[str]:
         title = " ".join([label, *(f"{key}={number(run.settings.get(key))}" for key in differing[:3])])
         for place, note in enumerate(read_json(notes)[:MOST_PROMPTS] if notes.is_file() else []):
             if (file := run.folder / "samples" / "best" / f"{place:02d}.mp4").is_file():
-                noise = (place, note.get("video"), *(run.settings.get(key) for key in NOISE))
+                noise = (place, note.get("video", 2 * place), *(run.settings.get(key) for key in NOISE))
                 groups[note["caption"], *noise].append(video(title, file))
     for (caption, *_), cells in groups.items():
         row = f'<div class="trials">{"".join(cells)}</div>'

@@ -3,7 +3,7 @@
 LOWER, HIGHER, LIKE_REAL = "Lower is better.", "Higher is better.", "Best near real clips."
 MEANINGS = {
     "mmd": f"Distance from the held-out clips in an encoder of the loss, so training can game it. {LOWER}",
-    "judge": f"The same distance in an encoder that is in no loss. {LOWER}",
+    "judge": f"Distance from the held-out clips in an encoder that is in no loss. {LOWER}",
     "frechet": f"Frechet distance in the judge's features. It compares only at equal sample sizes. {LOWER}",
     "frechet_videos": "Videos in the Frechet distance.",
     "frechet_clips": "Held-out clips in the Frechet distance.",

@@ -19,8 +19,8 @@ figure { margin: 0 } figcaption { overflow-wrap: anywhere } small { color: #666 
 img, video { width: 100%; display: block } video { image-rendering: pixelated }
 .wide { overflow-x: auto } .wide td, .wide th { white-space: nowrap; overflow-wrap: normal }
 .trials { display: grid; grid-template-columns: repeat(auto-fill, minmax(130px, 1fr)); gap: 4px; margin-bottom: 1rem }
-.scores small { display: block; font-weight: normal; white-space: normal; min-width: 9rem } .plot { max-width: 850px }
-@media (max-width: 600px) { body { font-size: 13px } th, td { padding-right: .5rem } }
+.scores small { display: block; font-weight: normal; white-space: normal; min-width: 7rem } .plot { max-width: 850px }
+@media (max-width: 600px) { body { font-size: 13px } .wide th, .wide td { padding-right: .5rem; white-space: normal } }
 .good { background: #e3f4e6; border-left: 4px solid #2e8540; padding: .5rem 1rem }
 .warning { background: #fff3cd; border-left: 4px solid #d39e00; padding: .5rem 1rem }
 """

@@ -62,6 +62,7 @@ def bars(
     if floor is not None:
         axes.axvline(floor, color="grey", linestyle="--", linewidth=1)
     axes.set_yticks(range(0, -len(labels), -1), labels, parse_math=False)
+    axes.xaxis.set_major_locator(MaxNLocator(3))
     axes.set_ylim(0.4 - len(labels), 0.6)
     axes.set_title(title, fontsize=10, parse_math=False)
     axes.tick_params(labelsize=8)
