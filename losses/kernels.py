@@ -20,6 +20,7 @@ PROFILES: dict[Family, Callable[[Tensor], Tensor]] = {
 
 # Partial products are added in float64, so fp32 error does not grow with the width.
 COLUMN_BLOCK = 65_536
+NORM_PIECE = 4096
 
 
 def unsharded(tensor: Tensor) -> Tensor:
@@ -84,8 +85,10 @@ def squared_distances(left: Tensor, right: Tensor) -> Tensor:
 
 def _squared_norms(rows: Tensor) -> Tensor:
     # vector_norm needs no temporary but sums naively, so it only gets short pieces.
-    pieces = [torch.linalg.vector_norm(piece, dim=1) for piece in rows.split(4096, 1)]
-    return torch.stack(pieces).double().square().sum(0)
+    count, rest = divmod(rows.shape[1], NORM_PIECE)
+    whole, tail = rows.split([count * NORM_PIECE, rest], 1)
+    pieces = (whole.unflatten(1, (count, NORM_PIECE)), tail[:, None])
+    return torch.cat([torch.linalg.vector_norm(piece, dim=2) for piece in pieces], 1).double().square().sum(1)
 
 
 def joint_distances(pairs: Sequence[tuple[Points, Points]], total: SumOverShards = unsharded) -> list[Tensor]:
