@@ -70,7 +70,16 @@ def published_layers(width: int, channels: int = 16, patch: int = 1) -> nn.Seque
         for inputs, outputs, factor in zip(widths, widths[1:], (1, 2, 2), strict=False):
             layers += [_Memory(inputs) for _ in range(3)]
             layers += [nn.Upsample(scale_factor=2), _Grow(inputs, factor), _convolution(inputs, outputs, False)]
-        return nn.Sequential(*layers, nn.ReLU(), _convolution(width, 3 * patch**2))
+        last = _convolution(width, 3 * patch**2)
+        decoder = nn.Sequential(*layers, nn.ReLU(), last)
+        # Under torch's default the signal dies on the way, and every latent gives the same video.
+        for name, parameter in decoder.named_parameters():
+            if name.endswith("bias"):
+                nn.init.zeros_(parameter)
+            else:
+                nn.init.kaiming_normal_(parameter, nonlinearity="linear")
+        nn.init.constant_(last.get_parameter("bias"), 0.5)
+        return decoder
 
 
 def _load(layers: nn.Sequential, model: str, file_name: str) -> str:

@@ -137,3 +137,12 @@ def test_the_5b_tiny_decoder_unfolds_rows_then_columns(tmp_path):
     pixels = TinyDecoder22(str(tmp_path), width=4).decode(torch.randn(1, 48, 2, 1, 1))
     assert pixels.shape == (1, 3, 5, 16, 16)
     torch.testing.assert_close(pixels[0, :, 0, :2, :2], torch.arange(12).view(3, 2, 2) / 12)
+
+
+@pytest.mark.parametrize("kind", [TinyDecoder, TinyDecoder22])
+@pytest.mark.parametrize("width", [2, 64])
+def test_a_random_tiny_decoder_tells_latents_apart_in_bf16(kind, width):
+    """Benchmarks run on it, and identical videos would give them a bandwidth of 0."""
+    latents = torch.randn(2, kind.channels, 2, 3, 3, generator=torch.Generator().manual_seed(0))
+    first, second = kind("random", width=width).bfloat16().decode(latents)
+    assert (first - second).abs().mean() > 0.02
