@@ -35,7 +35,7 @@ def plan_adaptation(config: Config, scores: Mapping[str, float], has_latents: bo
         log.warning(
             "%sThe initial videos are so unlike the references that the loss will push them apart more than it draws "
             "them in, and the MMD can fall while they get worse. To adapt by flow matching first, %s and allow for "
-            "adapt.updates in train.updates. Or try loss=monte_carlo loss.kernel=energy.",
+            "adapt.updates in train.updates. Or try loss=monte_carlo loss.kernel=energy loss.normalize=false.",
             *(measured, remedy),
         )
     elif adapt.when == "auto":
