@@ -14,5 +14,7 @@ adapt:
   when: always
   updates: 300
 optimizer:
-  horizon: 60
+  lr: 2.0e-4
+  final_lr: 2.0e-5
+  horizon: 80
 eval: {frames: 96, videos: 96, metric: last/mmd}
