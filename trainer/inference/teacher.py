@@ -60,7 +60,7 @@ def _pipeline(options: Teacher, device: torch.device) -> Any:
         folder = locate(options.model, name, MODEL_FILES).parent
     dtypes = {"default": DTYPES[options.precision], "vae": master_dtype(options.precision)}
     try:
-        pipeline = WanPipeline.from_pretrained(folder, torch_dtype=dtypes, use_safetensors=True)
+        pipeline = WanPipeline.from_pretrained(folder, dtype=dtypes, use_safetensors=True)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise ModelError(f"{options.model} cannot be loaded as a WanPipeline: {error}") from error
     video, stride = options.video, pipeline.vae_scale_factor_temporal

@@ -52,7 +52,7 @@ def write_comparison(
                 for name in scores
             }
         ),
-        "<h2>Videos</h2><p>The best weights of finished runs. Videos in one group have the same prompt and noise.</p>",
+        "<h2>Videos</h2><p>The best weights of each run that has a report. A group shares its prompt and noise.</p>",
         *_videos(best, differing),
     ]
     save_page(path, f"{len(runs)} runs compared", parts)
