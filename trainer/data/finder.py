@@ -23,6 +23,7 @@ class Finder:
 
     def __init__(self) -> None:
         self._contents = functools.lru_cache(maxsize=4096)(_contents)
+        self._stems = functools.lru_cache(maxsize=4096)(self._list_stems)
         self._folder = functools.lru_cache(maxsize=4096)(self._resolve_folder)
 
     def find(self, name: str, roots: Sequence[str], suffixes: Sequence[str] = (*VIDEO_SUFFIXES, ".webp")) -> list[str]:
@@ -37,7 +38,7 @@ class Finder:
             for root in roots:
                 place = self._folder(root, folder)
                 found = self.named(place, file)
-                if not found or os.path.isdir(found[0]):
+                if loose(file) in self._stems(place) and (not found or os.path.isdir(found[0])):
                     found = [path for suffix in suffixes for path in self.named(place, file + suffix)] or found
                 if found:
                     return found
@@ -47,6 +48,10 @@ class Finder:
         alike = self._contents(folder).get(loose(name), [])
         composed = [one for one in alike if unicodedata.normalize("NFC", one) == unicodedata.normalize("NFC", name)]
         return [os.path.join(folder, one) for one in ([name] if name in alike else composed or alike)]
+
+    def _list_stems(self, folder: str) -> set[str]:
+        """With these, an absent name costs one look-up and not one for each suffix."""
+        return {name.rpartition(".")[0] for name in self._contents(folder)}
 
     def _resolve_folder(self, root: str, folder: str) -> str:
         path = os.path.normpath(os.path.join(root, os.path.expanduser(folder)))
