@@ -136,12 +136,13 @@ def _container_crop(container: Any, stream: Any) -> Margins:
     import av
 
     with _LOG_LEVEL:
-        level = av.logging.get_level()
         av.logging.set_level(av.logging.INFO)
         try:
             described = container.dumps_format()
         finally:
-            av.logging.set_level(level)
+            # Not set_level(None): another thread that is inside PyAV's callback would then print a traceback.
+            av.logging.set_libav_level(av.logging.PANIC)
+            av.logging.restore_default_callback()
     own = re.search(rf"Stream #0:{stream.index}\b(.*?)(?=Stream #|\Z)", described, re.DOTALL)
     found = own and re.search(r"^ +Frame [Cc]ropping: (\d+)/(\d+)/(\d+)/(\d+)", own[1], re.MULTILINE)
     crop = Margins(*map(int, found.groups())) if found else NO_MARGINS

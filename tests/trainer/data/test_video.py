@@ -1,4 +1,5 @@
 import wave
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
@@ -153,3 +154,15 @@ def test_the_same_frames_are_written_as_the_same_bytes(tmp_path):
         return (tmp_path / "clip.mp4").read_bytes()
 
     assert [written(index) for index in range(100)] == [written(index) for index in reversed(range(100))][::-1]
+
+
+def test_reading_prints_nothing_while_other_threads_use_ffmpeg(capfd):
+    frames = [np.zeros((16, 16, 3), np.uint8)] * 4
+
+    def write_and_read(number):
+        write(f"{number}.mp4", frames)
+        return len(clips(f"{number}.mp4"))
+
+    with ThreadPoolExecutor(8) as threads:
+        assert set(threads.map(write_and_read, range(300))) == {1}
+    assert capfd.readouterr().err == ""
