@@ -33,6 +33,7 @@ from trainer.reference import intake
 from trainer.reference.bank import Bank
 from trainer.reference.catalogue import HELD_OUT, TRAIN, Clip, count_reasons, split
 from trainer.reference.prepare import read_own_prompts
+from trainer.reference.records import none_usable
 from trainer.reference.summaries import recipes_of
 from trainer.runtime.launch import launched
 from trainer.runtime.machine import require_reachable, require_usable_gpus
@@ -209,6 +210,8 @@ def _clips(config: Config) -> list[Clip]:
         intake.list_videos(config, path)  # refuses, before a bank's folder is made
     with bank.locked():
         clips, rejected = intake.find_clips(config, bank)
+    if not clips:
+        raise UserError(none_usable(rejected))
     if rejected:
         log.warning("Rejected: %s. The first is %s.", count_reasons(rejected), rejected[0].source)
     return split(clips, config.data)[0]

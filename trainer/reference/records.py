@@ -45,10 +45,12 @@ def record_rejections(bank: Bank, clips: Sequence[Clip], rejected: Sequence[Reje
     file = bank.folder / "rejected.jsonl"
     _rewrite(bank, file, rejected, record)
     if not clips:
-        raise UserError(
-            f"No usable clip. Rejected: {count_reasons(rejected)}. The first is {rejected[0].source} "
-            f"({_reason(rejected[0])}); {file} lists them all."
-        )
+        raise UserError(f"{none_usable(rejected)} {file} lists them all.")
+
+
+def none_usable(rejected: Sequence[Rejection]) -> str:
+    first = rejected[0]
+    return f"No usable clip. Rejected: {count_reasons(rejected)}. The first is {first.source} ({_reason(first)})."
 
 
 def record_clips(bank: Bank, clips: Sequence[Clip]) -> None:

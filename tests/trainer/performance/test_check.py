@@ -44,6 +44,13 @@ def test_the_hours_scale_each_phase_by_its_own_part_of_the_batch(monkeypatch):
     assert 3600 * found["hours_by_part"]["update"] == pytest.approx(10 * (1 + 2) + 3 * 8 + 4 + 16 + 16)
 
 
+def test_clips_that_are_all_rejected_give_the_reason(tmp_path):
+    shape_folder(tmp_path / "clips", range(4))
+    (problem,) = checked("data.path=clips", "video.frames=160", ok=False)["problems"]
+    assert "4 too short" in problem
+    assert "s needed" in problem
+
+
 def test_all_problems_are_listed_at_once(small_models, tmp_path):
     text = shutil.copytree(small_models / "wan", tmp_path / "wan")
     weights = next(text.glob("text_encoder/*.safetensors"))
