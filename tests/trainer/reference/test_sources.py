@@ -171,7 +171,8 @@ def test_a_real_captioner_sees_the_colour():
     from PIL import Image
 
     describe = captioner.Captioner("HuggingFaceTB/SmolVLM-256M-Instruct", "What colour is the shape?", 12, CPU)
-    assert "red" in describe([Image.fromarray(shapes.render(0, 2, 128, 128)[0][0])]).lower()
+    for index, colour in ((2, "red"), (4, "green"), (8, "blue")):
+        assert colour in describe([Image.fromarray(shapes.render(index, 2, 128, 128)[0][0])]).lower()
 
 
 @pytest.mark.parametrize("mixed", [False, True])
