@@ -10,6 +10,7 @@ VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
     *(".wmv", ".flv", ".ogv", ".3gp", ".mxf", ".gif", ".y4m"),
 )
+OMITTED_SUFFIXES = (*VIDEO_SUFFIXES, ".webp")  # that a manifest may leave off a name
 OTHER_MACHINE = re.compile(r"/?[a-zA-Z]:/|//")  # a drive letter, or a network share
 
 
@@ -26,7 +27,7 @@ class Finder:
         self._stems = functools.lru_cache(maxsize=4096)(self._list_stems)
         self._folder = functools.lru_cache(maxsize=4096)(self._resolve_folder)
 
-    def find(self, name: str, roots: Sequence[str], suffixes: Sequence[str] = (*VIDEO_SUFFIXES, ".webp")) -> list[str]:
+    def find(self, name: str, roots: Sequence[str]) -> list[str]:
         """The paths that fit best. More than one means that the name is ambiguous."""
         name = name.replace("\\", "/")
         if OTHER_MACHINE.match(name):  # the longest ending of it that lies here
@@ -39,7 +40,7 @@ class Finder:
                 place = self._folder(root, folder)
                 found = self.named(place, file)
                 if loose(file) in self._stems(place) and (not found or os.path.isdir(found[0])):
-                    found = [path for suffix in suffixes for path in self.named(place, file + suffix)] or found
+                    found = [path for suffix in OMITTED_SUFFIXES for path in self.named(place, file + suffix)] or found
                 if found:
                     return found
         return []
