@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -63,3 +66,12 @@ def test_parameters_are_gathered_and_gradients_reduced_once_an_update(two):
 )
 def test_a_fault_on_one_rank_is_caught_on_all(two, kind, message):
     assert [(message in seen, steps) for seen, steps in two[kind]] == [(True, 0)] * 2
+
+
+@pytest.mark.parametrize("ending", ["success", "error"])
+def test_no_thread_is_left_to_abort_the_exit(ending):
+    output = launch("-m", "tests.distributed.leaver", ending, ranks=2, ok=ending == "success")
+    started, left = json.loads(Path("rank_1.json").read_text())
+    assert started > 0
+    assert left == 0
+    assert ("error on rank 1: the cause" in output) == (ending == "error")

@@ -1,5 +1,6 @@
 """The processes of a run, and how they exchange tensors and agree on decisions."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,7 +35,15 @@ class Ranks:
         joined = dist.is_initialized() and not alone
         self.rank = dist.get_rank() if joined else 0
         self.size = dist.get_world_size() if joined else 1
-        self._control: Any = dist.new_group(backend="gloo", timeout=CONTROL_TIMEOUT) if self.size > 1 else None
+        if self.size > 1:
+            self._control: Any = dist.new_group(backend="gloo", timeout=CONTROL_TIMEOUT)
+            atexit.register(self._leave)  # no sooner, or a waiting rank would fail before this one gave its cause
+
+    def _leave(self) -> None:
+        """End gloo's threads: one that frees a tensor while Python shuts down aborts the process."""
+        if dist.is_initialized():
+            dist.destroy_process_group(self._control)
+        del self._control  # the threads are joined only when the last reference goes
 
     @property
     def is_main(self) -> bool:
