@@ -1,35 +1,34 @@
-"""Runs under `accelerate launch`: notes which of the ranks' own threads are there as Python starts to shut down."""
+"""Runs under `accelerate launch`: trains, or fails on rank 1 alone, and counts gloo's workers at the exit."""
 
 import atexit
-import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
+import train
 from trainer.config.cli import one_message
 from trainer.errors import UserError
 from trainer.runtime.launch import launched
-from trainer.runtime.ranks import Ranks
-
-started = set()
 
 
-def threads():
-    return {thread.id for thread in psutil.Process().threads()}
+def workers():
+    names = []
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # it has just ended
+            names.append((thread / "comm").read_text())
+    return names.count("pt_gloo_runloop\n")
 
 
-@atexit.register  # registered first, so it runs last
+@atexit.register  # before the product's own, so it runs after them
 def note():
-    Path(f"rank_{os.environ['RANK']}.json").write_text(json.dumps([len(started), len(started & threads())]))
+    Path(f"workers_{os.environ['RANK']}").write_text(str(workers()))
 
 
 if __name__ == "__main__":
-    with one_message(), launched(1) as first:
-        before = threads()
-        ranks = Ranks(first.device)  # still referenced at the end, as a run's is from its cycles
-        started |= threads() - before
-        if sys.argv[1] == "error" and ranks.rank == 1:
-            raise UserError("the cause")
-        ranks.any(False)
+    if sys.argv[1] == "fail":
+        with one_message(), launched(1) as ranks:
+            if ranks.rank == 1:
+                raise UserError("the cause")
+    else:
+        train.main()

@@ -1,11 +1,10 @@
-import json
 from pathlib import Path
 
 import pytest
 import torch
 
 from tests.distributed.worker import CASES, outcome
-from tests.helpers import launch, relative_error
+from tests.helpers import launch, relative_error, smoke
 
 
 def launch_worker(folder, bank, ranks):
@@ -68,10 +67,11 @@ def test_a_fault_on_one_rank_is_caught_on_all(two, kind, message):
     assert [(message in seen, steps) for seen, steps in two[kind]] == [(True, 0)] * 2
 
 
-@pytest.mark.parametrize("ending", ["success", "error"])
-def test_no_thread_is_left_to_abort_the_exit(ending):
-    output = launch("-m", "tests.distributed.leaver", ending, ranks=2, ok=ending == "success")
-    started, left = json.loads(Path("rank_1.json").read_text())
-    assert started > 0
-    assert left == 0
-    assert ("error on rank 1: the cause" in output) == (ending == "error")
+def test_a_run_leaves_no_thread_that_could_abort_its_exit(bank):
+    launch("-m", "tests.distributed.leaver", *smoke("run", bank, "train.updates=1"), ranks=2)
+    assert [Path(f"workers_{rank}").read_text() for rank in (0, 1)] == ["0", "0"]
+
+
+def test_a_rank_that_fails_alone_gives_its_cause_before_it_leaves():
+    assert "error on rank 1: the cause" in launch("-m", "tests.distributed.leaver", "fail", ranks=2, ok=False)
+    assert Path("workers_1").read_text() == "2"  # the default group's: to wait for them after a failure could hang

@@ -1,5 +1,7 @@
 """Starting accelerate, and sharding the student with its FSDP2 backend on GPUs and CPUs alike."""
 
+import atexit
+import gc
 import os
 import warnings
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ from accelerate import (
     PartialState,
 )
 from torch import nn
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.distributed.tensor import DTensor
 
@@ -79,6 +82,8 @@ def shard(module: nn.Module, ranks: Ranks, settings: Fsdp, bf16: bool) -> nn.Mod
     if ranks.size > 1:
         layout = ParallelismConfig(dp_replicate_size=settings.replicas, dp_shard_size=ranks.size // settings.replicas)
         state.parallelism_config, state.device_mesh = layout, layout.get_device_mesh(ranks.device.type)
+        if ranks.device.type == "cpu":
+            atexit.register(_release_groups, state.device_mesh)
 
     # The student's output is a view, but nothing changes it in place.
     warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
@@ -88,3 +93,9 @@ def shard(module: nn.Module, ranks: Ranks, settings: Fsdp, bf16: bool) -> nn.Mod
     if not all(isinstance(p, DTensor) and p.device_mesh.size() == ranks.size for p in module.parameters()):
         raise RuntimeError(f"accelerate did not shard the student over {ranks.size} ranks.")
     return module
+
+
+def _release_groups(mesh: DeviceMesh) -> None:
+    """As `Ranks._leave`, for the gloo groups of a mesh, which torch's caches keep until the very end."""
+    mesh._pg_registry.clear()
+    gc.collect()  # the sharded student refers to them too, from cycles
