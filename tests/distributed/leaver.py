@@ -11,13 +11,16 @@ from trainer.config.cli import one_message
 from trainer.errors import UserError
 from trainer.runtime.launch import launched
 
+PF_EXITING = 4  # the kernel lists a joined thread a moment longer, with this flag
+
 
 def workers():
-    names = []
+    count = 0
     for thread in Path("/proc/self/task").iterdir():
         with suppress(OSError):  # it has just ended
-            names.append((thread / "comm").read_text())
-    return names.count("pt_gloo_runloop\n")
+            fields = (thread / "stat").read_text().split()
+            count += fields[1] == "(pt_gloo_runloop)" and not int(fields[8]) & PF_EXITING
+    return count
 
 
 @atexit.register  # before the product's own, so it runs after them
