@@ -18,3 +18,11 @@ def velocity_error(predicted: Tensor, clean: Tensor, sigma: Tensor) -> Tensor:
 def token_distance(predicted: Tensor, clean: Tensor) -> Tensor:
     """Mean cosine distance between [batch, tokens, channels] features, [batch]."""
     return (1 - F.cosine_similarity(predicted, clean, dim=-1)).mean(1)
+
+
+def balance_factor(*, mmd_norm: float, continuation_norm: float, loss: float, first_loss: float) -> float:
+    """The factor that makes the continuation gradient as long as the MMD's, fading to a tenth."""
+    if continuation_norm == 0:
+        return 0.0
+    remaining = min(loss / first_loss, 1.0) if first_loss > 0 else 0.0
+    return (0.1 + 0.9 * remaining) * mmd_norm / continuation_norm

@@ -8,7 +8,7 @@ from trainer.config.commands import Benchmark
 def main(overrides: list[str]) -> None:
     settings, rest = options("benchmark", Benchmark, overrides)
 
-    from trainer.performance.benchmark import benchmark
+    from trainer.benchmark.suites import benchmark
 
     benchmark(settings, rest)
 

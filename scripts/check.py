@@ -8,7 +8,7 @@ from trainer.config.commands import Check
 def main(overrides: list[str]) -> None:
     settings, rest = options("check", Check, overrides)
 
-    from trainer.performance.check import check
+    from trainer.planning.check import check
 
     check(settings, rest)
 

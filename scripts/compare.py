@@ -8,7 +8,7 @@ from trainer.config.commands import Compare
 def main(overrides: list[str]) -> None:
     settings = only_options("compare", Compare, overrides)
 
-    from trainer.sweep.compare import compare
+    from trainer.studies.compare import compare
 
     compare(settings)
 

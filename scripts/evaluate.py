@@ -8,8 +8,8 @@ from trainer.config.commands import Evaluate
 def main(overrides: list[str]) -> None:
     settings, rest = options("evaluate", Evaluate, overrides)
 
-    from trainer.export.sources import opened
     from trainer.inference.scoring import evaluate
+    from trainer.inference.sources import opened
 
     with opened(settings, rest) as source:
         evaluate(source, settings)

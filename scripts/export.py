@@ -8,8 +8,8 @@ from trainer.config.commands import Export
 def main(overrides: list[str]) -> None:
     settings, rest = options("export", Export, overrides)
 
-    from trainer.export.sources import opened
     from trainer.export.writers import export_source
+    from trainer.inference.sources import opened
 
     with opened(settings, rest, ["generator"]) as source:
         export_source(source, settings)

@@ -8,9 +8,9 @@ from trainer.config.commands import Generate
 def main(overrides: list[str]) -> None:
     settings, rest = options("generate", Generate, overrides)
 
-    from trainer.export.sources import opened
     from trainer.inference.generation import generate
     from trainer.inference.model import BUILDS
+    from trainer.inference.sources import opened
 
     with opened(settings, rest, BUILDS) as source:
         generate(settings, source)

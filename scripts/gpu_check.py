@@ -1,8 +1,8 @@
 """Run the CUDA tests and time full-size updates on random weights. Writes the table for docs/performance.md."""
 
+from trainer.benchmark.gpu_check import gpu_check
 from trainer.config.cli import command, only_options
 from trainer.config.commands import GpuCheck
-from trainer.performance.gpu_check import gpu_check
 from trainer.tracking.console import to_console
 
 

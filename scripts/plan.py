@@ -9,7 +9,7 @@ from trainer.tracking.console import to_console
 def main(overrides: list[str]) -> None:
     settings, rest = options("plan", Plan, overrides)
 
-    from trainer.performance.plan import plan
+    from trainer.planning.plan import plan
 
     with to_console():
         plan(settings, rest)

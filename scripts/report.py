@@ -9,7 +9,7 @@ def main(overrides: list[str]) -> None:
     settings, rest = options("report", Report, overrides)
 
     from trainer.export.results import report_source
-    from trainer.export.sources import opened
+    from trainer.inference.sources import opened
 
     with opened(FromSource(source=settings.source, weights=None, key=None, out=""), rest, ["generator"]) as source:
         report_source(source)

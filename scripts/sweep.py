@@ -2,7 +2,7 @@
 
 from trainer.config.cli import command, options
 from trainer.config.commands import Sweep
-from trainer.sweep.launch import launch
+from trainer.studies.sweep import launch
 
 
 @command("sweep")

@@ -8,8 +8,8 @@ from trainer.config.commands import VBench
 def main(overrides: list[str]) -> None:
     settings, rest = options("vbench", VBench, overrides)
 
-    from trainer.export.sources import opened
     from trainer.inference.model import BUILDS
+    from trainer.inference.sources import opened
     from trainer.inference.vbench import run_vbench
 
     with opened(settings, rest, BUILDS) as source:

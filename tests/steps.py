@@ -1,8 +1,8 @@
 """The real training step on the smoke experiment's bank."""
 
 from tests.helpers import CPU, smoke_config
+from trainer.assembly.generator import initial_weights
 from trainer.assembly.job import build_job
-from trainer.assembly.student import initial_weights
 from trainer.runtime.ranks import Ranks
 
 # An untrained DINOv2 with two layers in the loss, beside the two pixel encoders.

@@ -12,9 +12,9 @@ from common import read_video
 from footage import SCENES
 from PIL import Image
 
-from trainer.data.footage import Footage
-from trainer.data.mp4 import write_mp4
-from trainer.data.video import read_timeline
+from trainer.data.video.footage import Footage
+from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.reading import read_timeline
 
 # The first frames of later shots, model-labelled from pictures of the frames.
 CUTS = {"bikes.mp4": {30, 76, 137, 187, 242}, "Megamind.avi": {98, 154, 200}} | {name: set() for name in SCENES}

@@ -11,12 +11,12 @@ from functools import partial
 import torch
 from matplotlib.figure import Figure
 
+from trainer.assembly.generator import initial_weights
 from trainer.assembly.job import build_job
-from trainer.assembly.student import initial_weights
+from trainer.benchmark.baseline import released_gradient
 from trainer.config.load import load_config
 from trainer.evaluation.evaluator import FRESH
-from trainer.performance.baseline import released_gradient
-from trainer.performance.measure import seconds
+from trainer.runtime.meters import seconds
 from trainer.runtime.ranks import Ranks
 
 BATCHES = (16, 64, 256)

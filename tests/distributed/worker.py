@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tests.helpers import FLOAT64, PLUGINS
 from tests.steps import raw_gradient, smoke_step, student_of
 from trainer.errors import UserError
-from trainer.objectives.gradcache import GradCache
 from trainer.runtime.launch import launched
+from trainer.update.gradcache import GradCache
 
 BASE = [*FLOAT64, "batch={population:24,gradient:16,exit_groups:2}", "loss.prompt_aware=true", "encoder.pixels.size=3"]
 BASE += ["encoder.motion.size=5", "video.frames=4"]  # sizes that split unevenly

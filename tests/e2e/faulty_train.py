@@ -10,8 +10,8 @@ import torch
 
 import train
 from trainer.checkpoint import store
-from trainer.objectives.fresh_videos import FreshVideos
-from trainer.objectives.gradcache import GradCache
+from trainer.update.fresh_videos import FreshVideos
+from trainer.update.gradcache import GradCache
 
 fault = sys.argv.pop(1)
 last_rank = int(os.environ.get("RANK", "0")) + 1 == int(os.environ.get("WORLD_SIZE", "1"))

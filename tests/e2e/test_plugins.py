@@ -32,9 +32,8 @@ from tests.helpers import (
 )
 from tests.steps import raw_gradient, smoke_step
 from trainer.assembly.frozen import build_codec
-from trainer.assembly.student import build_student
-from trainer.assembly.videos import load_maker
-from trainer.data.video import to_pixels
+from trainer.assembly.generator import build_student, load_maker
+from trainer.data.video.reading import to_pixels
 from trainer.runtime.ranks import Ranks
 
 GENERATOR = "generator._target_=my_parts.Painter"

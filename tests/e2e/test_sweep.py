@@ -11,8 +11,8 @@ from tests.helpers import ENVIRONMENT, ROOT, refusal
 from trainer.config.cli import only_options
 from trainer.config.commands import Sweep
 from trainer.storage.run_folder import RunFolder
-from trainer.sweep.slurm import sbatch_options
-from trainer.sweep.trials import plan_trials
+from trainer.studies.slurm import sbatch_options
+from trainer.studies.trials import plan_trials
 
 AWKWARD = '=it\'s "$HOME" `id`; a b'
 AWKWARD_OVERRIDE = "wandb.tags=['" + AWKWARD.replace("'", "\\'") + "',b]"

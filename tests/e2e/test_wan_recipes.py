@@ -30,13 +30,13 @@ from tests.helpers import (
     train_smoke,
 )
 from tests.small_models import encoder_overrides
+from trainer.assembly.generator import initial_weights
 from trainer.assembly.job import build_job
-from trainer.assembly.student import initial_weights
 from trainer.config.load import load_config
-from trainer.data.columns import Columns
-from trainer.data.manifest import list_sources
-from trainer.data.mp4 import write_mp4
-from trainer.data.video import to_frames
+from trainer.data.listing.columns import Columns
+from trainer.data.listing.manifest import list_sources
+from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.reading import to_frames
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeding import derive
 

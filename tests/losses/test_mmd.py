@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from losses.balance import balance_factor
+from losses.continuation import balance_factor
 from losses.kernels import Kernel, Points, joint_distances, median_distance, squared_distances
 from losses.mmd import MMDLoss, unbiased_mmd
 from losses.nystrom import fit_nystrom

@@ -13,7 +13,7 @@ from models.codecs.yuv import YUVCodec
 from models.errors import ModelError
 from tests.helpers import CPU
 from tests.small_models import WAN22_VAE
-from trainer.performance.measure import peak_tensor_bytes
+from trainer.runtime.meters import peak_tensor_bytes
 
 
 def vae(gradient):

@@ -19,7 +19,7 @@ from models.text.transformer import SentenceEncoder, TokenEncoder
 from tests.helpers import CPU, ROOT, metrics, smoke_config, train_smoke
 from tests.small_models import encoder_overrides
 from trainer.assembly.components import instantiate
-from trainer.performance.synthetic import untrained_config
+from trainer.assembly.untrained import untrained_config
 
 MEAN, DEVIATION = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_DEVIATION))
 

@@ -12,11 +12,11 @@ from models.errors import ModelError
 from models.hub import digest_json
 from models.protocols import Codec, Decoder, Encoder, TextEncoder
 from trainer.assembly.components import code_digest, instantiate, is_bundled
+from trainer.bank.corpus import LATENTS
 from trainer.config.schema import Component, Config
 from trainer.errors import UserError
 from trainer.networks.features import FeatureExtractor, entry_names
 from trainer.networks.plugins import EncoderPlugin, RewardPlugin
-from trainer.reference.corpus import LATENTS
 from trainer.runtime.precision import DTYPES, master_dtype
 
 log = logging.getLogger(__name__)

@@ -19,10 +19,13 @@ from trainer.assembly.components import (
     latent_size,
 )
 from trainer.assembly.frozen import FrozenNetworks, build_frozen
+from trainer.assembly.generator import build_student, choose_trainable, empty_generator, require_inputs
 from trainer.assembly.needs import Size, require_host_memory, require_run_space
 from trainer.assembly.references import build_references, prepare_bank
-from trainer.assembly.step import Stages, build_stages
-from trainer.assembly.student import build_student, choose_trainable, empty_generator, require_inputs
+from trainer.assembly.stages import Stages, build_stages
+from trainer.bank.catalogue import MAX_SCORED
+from trainer.bank.corpus import References
+from trainer.bank.prepare import Outlook, Prepared
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import Evaluator
@@ -31,9 +34,6 @@ from trainer.evaluation.scores import CHANGES, Scorer
 from trainer.networks.drift import Drift
 from trainer.networks.features import FeaturePath, reads_text
 from trainer.networks.plugins import Plugin
-from trainer.reference.catalogue import MAX_SCORED
-from trainer.reference.corpus import References
-from trainer.reference.prepare import Outlook, Prepared
 from trainer.runtime.launch import launched
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.phases import Phases, out_of_memory_advice

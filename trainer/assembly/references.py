@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Collection
 
 from trainer.assembly.frozen import FrozenNetworks, build_text_encoders, home
+from trainer.bank.corpus import References
+from trainer.bank.extract import ClipEncoder
+from trainer.bank.prepare import Outlook, Preparation, Prepared
+from trainer.bank.summaries import Wanted
 from trainer.config.schema import Config
-from trainer.reference.corpus import References
-from trainer.reference.extract import ClipEncoder
-from trainer.reference.prepare import Outlook, Preparation, Prepared
-from trainer.reference.summaries import Wanted
 from trainer.runtime.precision import master_dtype
 from trainer.runtime.ranks import Ranks
 

@@ -12,18 +12,18 @@ import torch
 from torch import Tensor
 
 from models.rollout import joined
+from trainer.bank.catalogue import Clip, evaluation_order, preview_places
+from trainer.bank.corpus import with_pictures
+from trainer.bank.texts import Texts
 from trainer.config.schema import Config
-from trainer.data.mp4 import write_mp4
-from trainer.data.sampler import batches
-from trainer.data.video import to_frames
-from trainer.evaluation import shapes
+from trainer.data.draws import batches
+from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.reading import to_frames
 from trainer.evaluation.scores import CHANGES, LAST, PATCHES, Population, Scorer, Scores
+from trainer.evaluation.shape_scores import caption_scores
 from trainer.networks.conditions import Condition
 from trainer.networks.features import FeaturePath, Features
 from trainer.networks.videos import VideoMaker
-from trainer.reference.catalogue import Clip, evaluation_order, preview_places
-from trainer.reference.corpus import with_pictures
-from trainer.reference.texts import Texts
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.seeding import derive
 
@@ -126,7 +126,7 @@ class Evaluator:
         window = latents[:, :, start : start + maker.latent_shape[1]]
         inputs = path.inputs(window, self.entries, None, lead if lead.shape[2] else None)
         pixels, given = inputs["pixels"], torch.tensor([start == 0 and c.picture is not None for c in conditions])
-        own = shapes.caption_scores(pixels, texts, given if self.config.picture.share and start == 0 else None)
+        own = caption_scores(pixels, texts, given if self.config.picture.share and start == 0 else None)
         with path.phases("encode"):
             if not given.any():
                 return path.extractor(inputs, conditions, self.entries) | own

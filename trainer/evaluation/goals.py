@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.evaluation.scores import LAST, is_supported
-from trainer.evaluation.shapes import CAPTION, SCORES
+from trainer.evaluation.shape_scores import CAPTION, SCORES
 
 LOWER = ("mmd", "judge", "patch_distance")
 HIGHER = ("precision", "coverage", "prompt_following", *SCORES, *(f"picture/{name}" for name in SCORES))

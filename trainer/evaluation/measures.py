@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from losses.kernels import Kernel
-from trainer.data.sampler import draw_weighted
+from trainer.data.draws import draw_weighted
 
 NEIGHBOURS = 3
 QUANTILES = 4096

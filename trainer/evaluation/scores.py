@@ -11,11 +11,11 @@ from torch import Tensor
 
 from losses.kernels import Points, joint_distances
 from losses.mmd import unbiased_mmd
-from trainer.data.sampler import batches, draw_weighted
+from trainer.bank.catalogue import MAX_SCORED, shares_of
+from trainer.bank.corpus import Space
+from trainer.bank.folder import BankCorpus
+from trainer.data.draws import batches, draw_weighted
 from trainer.evaluation import measures
-from trainer.reference.bank import BankCorpus
-from trainer.reference.catalogue import MAX_SCORED, shares_of
-from trainer.reference.corpus import Space
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeding import random_state
 

@@ -1,11 +1,14 @@
 """Saying plainly whether the chosen weights make videos like the references, by measures that are in no loss."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from trainer.evaluation.gaming import OUTSIDE, STANDARD_ERRORS
 from trainer.evaluation.scores import LAST
+
+OUTSIDE = {"judge": "the judge's MMD", "patch_distance": "the patch distance"}
+STANDARD_ERRORS = 2
+
 
 # How far above real clips' score a distance may end. docs/evaluation.md says where these come from.
 FAR = {"judge": 0.25, "patch_distance": 0.05}
@@ -49,3 +52,24 @@ def _faults(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> Iterator[str]
     for name, label in OUTSIDE.items():
         if best.get(LAST + name, -math.inf) - max(floor.get(name, 0.0), 0.0) > FAR[name]:
             yield f"they drift, and {label} ends at {best[LAST + name]:.3g}"
+
+
+def gaming_warning(history: Sequence[Mapping[str, float]]) -> str | None:
+    """Compare the last evaluation with each earlier one. A change must exceed its uncertainty."""
+    *earlier, now = history
+
+    def rise(name: str, then: Mapping[str, float]) -> float:
+        """In standard errors; NaN, which compares false, where a score is absent."""
+        error = math.hypot(now.get(f"stderr/{name}", math.nan), then.get(f"stderr/{name}", math.nan))
+        return (now.get(name, math.nan) - then.get(name, math.nan)) / max(error, 1e-12)
+
+    for then in earlier:
+        for name, label in OUTSIDE.items():
+            if rise("mmd", then) < 0 and rise(name, then) > STANDARD_ERRORS:
+                return (
+                    f"The encoders are being gamed: from update {then['update']} to {now['update']}, the MMD in the "
+                    f"training encoders fell from {then['mmd']:.3g} to {now['mmd']:.3g}, but {label} rose from "
+                    f"{then[name]:.3g} to {now[name]:.3g}. Look at the videos; add an encoder, add continuation, "
+                    "or lower optimizer.lr."
+                )
+    return None

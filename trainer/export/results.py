@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from trainer.bank.pictures import TILE_HEIGHT, filmstrip, write_animation, write_sheet
 from trainer.checkpoint.store import Checkpoint
 from trainer.config.schema import Config, Video
-from trainer.data.decoding import Frames, UnusableError
-from trainer.data.video import read_whole
+from trainer.data.video.decoding import Frames, UnusableError
+from trainer.data.video.reading import read_whole
 from trainer.errors import UserError
 from trainer.evaluation.verdict import verdict
 from trainer.export.card import write_card
-from trainer.export.sources import Source
 from trainer.export.writers import export_run
-from trainer.reference.pictures import TILE_HEIGHT, filmstrip, write_animation, write_sheet
+from trainer.inference.sources import Source
 from trainer.storage.files import read_json
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.metrics import MetricsFile

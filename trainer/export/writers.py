@@ -18,13 +18,13 @@ from models.weights.write import (
     write_self_forcing,
 )
 from trainer.assembly.components import find_class
-from trainer.assembly.student import fitted_generator
+from trainer.assembly.generator import fitted_generator
 from trainer.checkpoint.store import Checkpoint
 from trainer.config.commands import Export
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.export.card import write_card
-from trainer.export.sources import FILE_KEYS, Source, checkpoint_weights, trained_section
+from trainer.inference.sources import FILE_KEYS, Source, checkpoint_weights, trained_section
 from trainer.storage.files import atomic, remove_abandoned, replacing_files
 from trainer.storage.tensor_files import write_tensors
 

@@ -13,17 +13,17 @@ from torch import Tensor
 
 from models.hub import digest_files, digest_json
 from trainer.assembly.components import code_digests, latent_size
+from trainer.bank.texts import Texts, embedded
 from trainer.config.commands import Generate
 from trainer.config.identity import flattened
-from trainer.data.folders import GENERATION_MARKER
-from trainer.data.mp4 import mp4_writer
-from trainer.data.prompts import read_prompts
-from trainer.data.sampler import batches
+from trainer.data.draws import batches
+from trainer.data.listing.folders import GENERATION_MARKER
+from trainer.data.listing.prompts import read_prompts
+from trainer.data.video.mp4 import mp4_writer
 from trainer.errors import UserError
-from trainer.export.sources import Source
-from trainer.inference.folder import Order, filling, orders_of
 from trainer.inference.model import BUILDS, Model
-from trainer.reference.texts import Texts, embedded
+from trainer.inference.orders import Order, filling, orders_of
+from trainer.inference.sources import Source
 from trainer.runtime.seeding import derive
 from trainer.tracking.console import bar
 

@@ -12,15 +12,15 @@ from torch import Tensor
 from models.protocols import TextEncoder
 from trainer.assembly.components import check_components, instantiate
 from trainer.assembly.frozen import build_codec
-from trainer.assembly.videos import load_maker
+from trainer.assembly.generator import load_maker
 from trainer.config.commands import FromSource, Kind
 from trainer.config.compose import validated
-from trainer.data.decoding import Frames, UnusableError
-from trainer.data.mp4 import write_mp4
-from trainer.data.text_files import MAX_CAPTION_CHARACTERS, tidy
-from trainer.data.video import fit_pictures, read_opening, to_frames, to_pixels
+from trainer.data.listing.text_files import MAX_CAPTION_CHARACTERS, tidy
+from trainer.data.video.decoding import Frames, UnusableError
+from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.reading import fit_pictures, read_opening, to_frames, to_pixels
 from trainer.errors import UserError
-from trainer.export.sources import Source
+from trainer.inference.sources import Source
 from trainer.networks.conditions import Condition
 from trainer.networks.videos import VideoMaker
 from trainer.runtime.precision import master_dtype

@@ -10,26 +10,26 @@ import torch
 
 from models.weights.read import Weights
 from trainer.assembly.frozen import build_text_encoders
+from trainer.assembly.generator import load_maker
 from trainer.assembly.job import Job, build_job
-from trainer.assembly.videos import load_maker
+from trainer.bank.catalogue import Clip, count_reasons
+from trainer.bank.extract import ClipEncoder, workers
+from trainer.bank.scanner import Scanner
+from trainer.bank.texts import embedded
 from trainer.config.commands import Evaluate
-from trainer.data.columns import Columns
-from trainer.data.listing import UNCAPTIONED, Rejection
-from trainer.data.manifest import list_sources
-from trainer.data.sampler import batches
+from trainer.data.draws import batches
+from trainer.data.listing.account import UNCAPTIONED, Rejection
+from trainer.data.listing.columns import Columns
+from trainer.data.listing.manifest import list_sources
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import FRESH
 from trainer.evaluation.scores import Scores
-from trainer.evaluation.shapes import caption_scores
-from trainer.export.sources import Source
+from trainer.evaluation.shape_scores import caption_scores
+from trainer.inference.sources import Source
 from trainer.networks.features import Features
-from trainer.reference.catalogue import Clip, count_reasons
-from trainer.reference.extract import ClipEncoder, workers
-from trainer.reference.scanner import Scanner
-from trainer.reference.texts import embedded
 from trainer.storage.files import write_json
 from trainer.tracking.console import UpdateBar
-from trainer.tracking.tables import score_rows, text_table
+from trainer.tracking.text import score_rows, text_table
 
 log = logging.getLogger(__name__)
 

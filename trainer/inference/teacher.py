@@ -11,11 +11,11 @@ from models.errors import ModelError
 from models.hub import MODEL_FILES, Pretrained, digest_json, locate
 from trainer.config.commands import Teacher
 from trainer.config.identity import flattened
-from trainer.data.mp4 import write_mp4
-from trainer.data.prompts import read_prompts
-from trainer.data.video import to_frames
+from trainer.data.listing.prompts import read_prompts
+from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.reading import to_frames
 from trainer.errors import UserError
-from trainer.inference.folder import Order, filling, orders_of
+from trainer.inference.orders import Order, filling, orders_of
 from trainer.runtime.launch import launched
 from trainer.runtime.phases import out_of_memory_advice
 from trainer.runtime.precision import DTYPES, master_dtype

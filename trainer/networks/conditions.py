@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from models.rollout import Pictures
-from trainer.data.sampler import Shares, draw_clips
+from trainer.data.draws import Shares, draw_clips
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from trainer.networks.gradients import GradientSet
 from trainer.networks.student import Student
-from trainer.objectives.objective import Metrics, Objective
+from trainer.update.objective import Metrics, Objective
 
 
 class Anchor(Objective):

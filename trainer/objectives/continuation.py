@@ -10,20 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from losses.balance import balance_factor
-from losses.continuation import token_distance, velocity_error
+from losses.continuation import balance_factor, token_distance, velocity_error
 from models.rollout import Chunk, add_noise, clamped, spread
-from trainer.data.sampler import batches, with_picture
+from trainer.bank.corpus import LATENTS, Corpus
+from trainer.data.draws import batches, with_picture
 from trainer.errors import NonFiniteError
 from trainer.networks.conditions import drawn
 from trainer.networks.drift import Drift
 from trainer.networks.gradients import GradientSet
-from trainer.networks.pipeline import Pipeline, Recording
-from trainer.objectives.objective import Metrics, Objective
-from trainer.reference.corpus import LATENTS, Corpus
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.ranks import to_device
 from trainer.runtime.seeding import derive, random_state
+from trainer.update.objective import Metrics, Objective
+from trainer.update.replay import Pipeline, Recording
 
 PURE_NOISE_SHARE = 0.2  # of uniform levels; every sampler starts there
 LOWEST_LEVEL = 0.02

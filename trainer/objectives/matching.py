@@ -10,13 +10,13 @@ from torch import Tensor
 
 from losses.kernels import Points
 from losses.protocols import Comparison, FeatureLoss, Target
-from trainer.data.sampler import BatchPlan
+from trainer.bank.corpus import References
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition, drawn, prompts_of
-from trainer.objectives.gradcache import Scoring
-from trainer.objectives.objective import Metrics
-from trainer.reference.corpus import References
 from trainer.runtime.ranks import Ranks, to_device
+from trainer.update.batch_plan import BatchPlan
+from trainer.update.gradcache import Scoring
+from trainer.update.objective import Metrics
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from trainer.networks.conditions import Condition
-from trainer.objectives.gradcache import Scoring
-from trainer.objectives.objective import Metrics
 from trainer.runtime.ranks import Ranks
+from trainer.update.gradcache import Scoring
+from trainer.update.objective import Metrics
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from trainer.tracking.meanings import meaning
 from trainer.tracking.pages import grid, save_page, table, video
 from trainer.tracking.plots import Curve, plot
-from trainer.tracking.tables import score_rows
+from trainer.tracking.text import score_rows
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from trainer.export.writers import export_run
 from trainer.storage.files import atomic, read_json, write_json
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.report import summary_rows
-from trainer.tracking.tables import text_table
+from trainer.tracking.text import text_table
 from trainer.training.loop import Loop
 
 log = logging.getLogger(__name__)

@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from trainer.assembly.job import Job
+from trainer.bank.corpus import LATENTS
 from trainer.checkpoint.store import CheckpointStore, SaveError
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import SELECTION
-from trainer.evaluation.gaming import gaming_warning
 from trainer.evaluation.goals import badness
-from trainer.reference.corpus import LATENTS
+from trainer.evaluation.verdict import gaming_warning
 from trainer.runtime.stopping import Stopped, StopRequests
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.console import UpdateBar
 from trainer.tracking.metrics import MetricsFile
-from trainer.tracking.tables import number, update_line
+from trainer.tracking.text import number, update_line
 from trainer.tracking.wandb_run import WandbRun
 from trainer.training.adaptation import plan_adaptation
 from trainer.training.state import RunState

@@ -9,8 +9,8 @@ import torch
 
 from models.weights.read import Weights
 from trainer.assembly.components import check_components
+from trainer.assembly.generator import initial_tensor, initial_weights
 from trainer.assembly.job import Job, build_job
-from trainer.assembly.student import initial_tensor, initial_weights
 from trainer.checkpoint.best_state import BestState
 from trainer.checkpoint.store import Checkpoint, CheckpointStore
 from trainer.config.identity import identity

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from trainer.assembly.step import Stages
+from trainer.assembly.stages import Stages
 from trainer.checkpoint.best_state import BestState, Record
 from trainer.checkpoint.store import Checkpoint, CheckpointStore
 from trainer.config.identity import differences, matches

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from trainer.config.schema import Fraction, NonNegative, Positive, Rates
-from trainer.data.sampler import batches
+from trainer.data.draws import batches
 from trainer.errors import UserError
 from trainer.networks.student import Shards, Student
 

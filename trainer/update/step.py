@@ -4,11 +4,11 @@ import logging
 import math
 from dataclasses import dataclass
 
-from trainer.checkpoint.ema import Ema
 from trainer.errors import NonFiniteError
 from trainer.networks.gradients import GradientSet
-from trainer.objectives.objective import Metrics, Objective
 from trainer.runtime.phases import Phases
+from trainer.update.ema import Ema
+from trainer.update.objective import Metrics, Objective
 from trainer.update.optimizers import Descent
 
 log = logging.getLogger(__name__)

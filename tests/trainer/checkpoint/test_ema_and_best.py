@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from tests.helpers import CPU, assert_identical, smoke_config
-from trainer.assembly.student import build_student, initial_weights
+from trainer.assembly.generator import build_student, initial_weights
 from trainer.checkpoint.best_state import BestState, Record
-from trainer.checkpoint.ema import Ema
 from trainer.runtime.ranks import Ranks
+from trainer.update.ema import Ema
 
 
 def new_student():

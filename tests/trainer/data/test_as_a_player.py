@@ -11,8 +11,8 @@ from PIL import Image, ImageCms
 
 from tests.clips import grey_ramp, numbers, write
 from trainer.config.schema import Video
-from trainer.data.timeline import Timeline
-from trainer.data.video import read_opening
+from trainer.data.video.reading import read_opening
+from trainer.data.video.timeline import Timeline
 
 PATTERN = "-f lavfi -i testsrc2=s=96x64:r=8:d=0.5"
 LOSSLESS = "-c:v libx264 -qp 0 -pix_fmt yuv444p"

@@ -11,11 +11,11 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from trainer.data import text_files
-from trainer.data.columns import Columns
-from trainer.data.manifest import list_sources
-from trainer.data.prompts import read_prompts
-from trainer.data.segments import Segment
+from trainer.data.listing import text_files
+from trainer.data.listing.columns import Columns
+from trainer.data.listing.manifest import list_sources
+from trainer.data.listing.prompts import read_prompts
+from trainer.data.listing.segments import Segment
 from trainer.errors import UserError
 
 WANTED = [("a.mp4", "café, at night"), ("b.mp4", "NA")]

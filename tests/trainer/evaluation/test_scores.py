@@ -12,14 +12,14 @@ from scripts import evaluate
 from tests import oracles
 from tests.clips import read_all, shape_folder
 from tests.helpers import CPU, read_lines, smoke_config, train_smoke
+from trainer.assembly.generator import initial_weights
 from trainer.assembly.job import build_job
-from trainer.assembly.student import initial_weights
-from trainer.data.mp4 import write_mp4
+from trainer.bank.catalogue import Clip, preview_places
+from trainer.bank.corpus import with_pictures
+from trainer.data.video.mp4 import write_mp4
 from trainer.evaluation import measures
-from trainer.evaluation.gaming import gaming_warning
 from trainer.evaluation.goals import HIGHER, LIKE_REAL, LOWER, badness
-from trainer.reference.catalogue import Clip, preview_places
-from trainer.reference.corpus import with_pictures
+from trainer.evaluation.verdict import gaming_warning
 from trainer.runtime.ranks import Ranks
 from trainer.tracking.meanings import meaning
 

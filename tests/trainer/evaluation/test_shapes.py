@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from models.codecs.yuv import YUVCodec
 from tests.helpers import CPU
 from trainer.data import shapes
-from trainer.data.video import to_pixels
-from trainer.evaluation.shapes import caption_scores
+from trainer.data.video.reading import to_pixels
+from trainer.evaluation.shape_scores import caption_scores
 
 RAMP = np.linspace((40, 20, 90), (150, 80, 110), 32)[:, None].astype(np.uint8)
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from scripts import generate
 from tests.clips import read_all, shape_folder
 from tests.helpers import CPU, read_lines, refusal
-from trainer.performance.measure import peak_tensor_bytes
+from trainer.runtime.meters import peak_tensor_bytes
 from trainer.storage.locks import folder_lock
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from scripts import vbench
 from tests.helpers import refusal
-from trainer.evaluation.vbench_totals import DIMENSIONS, totals
+from trainer.inference.vbench import DIMENSIONS, totals
 
 # VideoCrafter-2.0 on VBench's leaderboard.
 PUBLISHED = [

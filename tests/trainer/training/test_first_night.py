@@ -26,7 +26,7 @@ from tests.helpers import (
 from trainer.assembly import needs
 from trainer.checkpoint.store import CheckpointStore
 from trainer.config.load import load_config
-from trainer.performance.measure import peak_tensor_bytes
+from trainer.runtime.meters import peak_tensor_bytes
 from trainer.runtime.stopping import StopRequests
 from trainer.storage import files
 from trainer.tracking import console

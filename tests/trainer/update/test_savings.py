@@ -12,8 +12,8 @@ from losses.protocols import Comparison, Target
 from tests import oracles
 from tests.helpers import FLOAT64, assert_identical, relative_error
 from tests.steps import raw_gradient, smoke_step, student_of
-from trainer.data.sampler import BatchPlan
 from trainer.networks import visits
+from trainer.update.batch_plan import BatchPlan
 
 
 def mean_of(gradients, factor=1):

@@ -11,9 +11,9 @@ from tests.steps import SEVERAL_ENCODERS, raw_gradient, smoke_step, student_of
 from trainer.errors import UserError
 from trainer.networks.drift import ReplayDriftError
 from trainer.networks.gradients import GradientSet
-from trainer.objectives.diagnostics import per_video_gradients
-from trainer.objectives.gradcache import GradCache
 from trainer.runtime.ranks import Ranks
+from trainer.update.diagnostics import per_video_gradients
+from trainer.update.gradcache import GradCache
 
 LONG = ["long.frames=16", "sampler={window:4,sink:1,span:5}", "batch.exit_groups=2"]
 

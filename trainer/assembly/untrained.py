@@ -1,0 +1,124 @@
+"""A training step of any size with no weights and no clips: the real classes, filled with random numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from losses.kernels import Kernel, Points
+from losses.protocols import Target
+from models.hub import RANDOM
+from models.rollout import joined
+from trainer.assembly.components import check_components, latent_size
+from trainer.assembly.frozen import FrozenNetworks, build_frozen, home
+from trainer.assembly.generator import build_student, initial_weights
+from trainer.assembly.stages import build_pipeline, build_stages
+from trainer.bank.corpus import LATENTS, References, Space
+from trainer.bank.summaries import DEFAULT_LANDMARKS
+from trainer.config.checks import check_training
+from trainer.config.load import load_config
+from trainer.config.schema import Config
+from trainer.networks.conditions import Condition, text_of
+from trainer.networks.student import Student
+from trainer.runtime.pacer import Pacer
+from trainer.runtime.phases import Phases
+from trainer.runtime.ranks import Ranks
+from trainer.update.step import Step
+
+CLIPS = 8  # distinct ones; a larger index repeats them
+
+
+def untrained_config(overrides: Sequence[str], ranks: int) -> Config:
+    """The run that the overrides describe, with every model random and without judges."""
+
+    def randomized(tree: Any) -> Any:
+        if not isinstance(tree, dict):
+            return tree
+        return {key: RANDOM if key == "model" else randomized(value) for key, value in tree.items()}
+
+    config = load_config([*overrides, f"generator.checkpoint={RANDOM}"])
+    config = Config.model_validate(randomized(config.plain()) | {"judge": {}})
+    check_training(config, ranks)
+    check_components(config)
+    return config
+
+
+@dataclass(frozen=True)
+class RandomCorpus:
+    texts: Tensor
+    rows: dict[str, Tensor]
+    shares: None = None
+
+    def __len__(self) -> int:
+        return 4096
+
+    @property
+    def captions(self) -> "RandomCorpus":
+        return self
+
+    def take(self, indices: Sequence[int]) -> list[Condition]:
+        return [Condition("", self.texts[clip % CLIPS], self.texts.shape[1], clip=clip) for clip in indices]
+
+    def features(self, entry: str, clips: Sequence[int]) -> Tensor:
+        return torch.stack([self.rows[entry][clip % CLIPS] for clip in clips])
+
+    def columns(self, entry: str, clips: Sequence[int], columns: slice) -> Tensor:
+        return torch.stack([self.rows[entry][clip % CLIPS].flatten()[columns] for clip in clips])
+
+
+def random_corpus(config: Config, channels: int, real: Condition | None = None) -> RandomCorpus:
+    """Real weights get a `real` text, since a random one could make them overflow."""
+    if real is None:
+        texts = torch.randn(
+            CLIPS, config.text_encoder.arguments["positions"], config.generator.architecture["text_dim"]
+        )
+    else:
+        texts = text_of([real] * CLIPS)
+    return RandomCorpus(texts, {LATENTS: torch.randn(CLIPS, channels, *latent_size(config))})
+
+
+def monte_carlo_share(config: Config) -> float:
+    """`auto` depends on the clips; any share between 0 and 1 costs the same."""
+    return 0.5 if config.loss.monte_carlo_share == "auto" else config.loss.monte_carlo_share
+
+
+def landmark_count(config: Config, frozen: FrozenNetworks, entry: str) -> int:
+    return (frozen.landmarks[entry] or DEFAULT_LANDMARKS) if monte_carlo_share(config) < 1 else 1
+
+
+def random_references(
+    config: Config, ranks: Ranks, student: Student, frozen: FrozenNetworks, real: Condition | None = None
+) -> References:
+    """Scattered around the student's own videos, so that the kernel is neither 0 nor 1."""
+    torch.manual_seed(0)
+    corpus = random_corpus(config, frozen.codec.channels, real)
+    pipeline, conditions = build_pipeline(config, student, frozen, Phases(ranks.device)), corpus.take([0, 1])
+    latents = torch.cat([joined(pipeline.generate([conditions[clip]], [clip], 0).chunks) for clip in (0, 1)])
+    wanted = {*frozen.weights, config.continuation.space or LATENTS}
+    spaces, targets = {}, {}
+    for entry, (first, second) in pipeline.feature_path.features(latents, conditions, wanted)[0].items():
+        sigma, centre = float((first - second).norm()), (first + second) / 2
+        spread = sigma / (2 * centre.numel()) ** 0.5
+        corpus.rows[entry] = (centre.cpu() + spread * torch.randn(CLIPS, *centre.shape)).float()
+        if entry in frozen.weights:
+            columns, count = ranks.columns(centre.numel()), landmark_count(config, frozen, entry)
+            spaces[entry] = Space(columns, centre.flatten()[columns], Kernel(sigma), 0.0)
+            landmarks = Points(centre.new_empty(count, len(spaces[entry].centre)).normal_(0, spread))
+            targets[entry] = Target(
+                Kernel(sigma),
+                landmarks.to(home(config, ranks.device, "landmarks")),
+                torch.full((count,), 1 / count, dtype=torch.float64, device=ranks.device),
+                0.6,
+                monte_carlo_share(config),
+                frozen.weights[entry],
+            )
+    return References(corpus, spaces, targets, corpus)
+
+
+def random_step(config: Config, ranks: Ranks) -> Step:
+    frozen = build_frozen(config, ranks.device)
+    student = build_student(config, ranks, initial_weights(config))
+    frozen.calibrate_rewards(torch.ones(1, config.video.frames - 1))
+    return build_stages(config, student, frozen, random_references(config, ranks, student, frozen), Pacer()).main()

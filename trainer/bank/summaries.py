@@ -1,0 +1,111 @@
+"""Which summaries a run needs of a bank, and fitting those that it lacks."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from models.hub import digest_json
+from models.protocols import Fingerprint
+from trainer.bank.catalogue import TRAIN, Clip, digest_clips, shares_of
+from trainer.bank.extract import workers
+from trainer.bank.folder import Bank, BankCorpus
+from trainer.bank.summary import MOST_CHECKED, Recipe, Rows, Summary, fit_summary, is_whole
+from trainer.bank.texts import Texts
+from trainer.config.schema import Config
+from trainer.data.parallel import in_parallel
+from trainer.errors import UserError
+from trainer.runtime.ranks import Ranks
+from trainer.storage.files import remove
+from trainer.storage.tensor_store import TensorStore, is_intact
+
+log = logging.getLogger(__name__)
+
+DEFAULT_LANDMARKS = 256
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A summary to have. Judges need only a bandwidth, and never look at the prompts."""
+
+    landmarks: int | None
+    judge: bool = False
+    bandwidth: float | None = None
+
+
+def recipes_of(config: Config, clips: Sequence[Clip], wanted: Mapping[str, Wanted]) -> dict[str, Recipe]:
+    loss, available = config.loss, sum(clip.split == TRAIN for clip in clips)
+    recipes = {}
+    for entry, summary in wanted.items():
+        landmarks = summary.landmarks or min(DEFAULT_LANDMARKS, available)
+        if landmarks > available:
+            raise UserError(
+                f"{available} training clips are too few for the {landmarks} landmarks of {entry}. "
+                f"Add clips, or set loss.landmarks={available} or less."
+            )
+        bandwidth = summary.bandwidth or loss.bandwidth
+        own = Recipe(landmarks, bandwidth, loss.bandwidth_multiples, loss.prompt_bandwidth, loss.kernel)
+        recipes[entry] = Recipe(1, 1.0, (1.0,), 1.0) if summary.judge else own
+    return recipes
+
+
+def damaged_shards(store: TensorStore, config: Config, ranks: Ranks) -> list[Path]:
+    if not config.data.verify:
+        return []
+    shards = ranks.share(ranks.on_main(store.shards))
+
+    def sound(shard: Path) -> bool:
+        try:
+            return is_intact(shard)
+        except FileNotFoundError:  # another job has just set it aside
+            return True
+
+    own = [shard for shard, ok in zip(shards, in_parallel(sound, shards, workers(config)), strict=True) if not ok]
+    return [shard for found in ranks.gather(own) for shard in found]
+
+
+@dataclass(frozen=True)
+class Summariser:
+    config: Config
+    ranks: Ranks
+    bank: Bank
+    fingerprints: Mapping[str, Fingerprint]
+
+    def __call__(self, train: BankCorpus, held_out: BankCorpus, wanted: Mapping[str, Wanted]) -> dict[str, Summary]:
+        recipes, clips = recipes_of(self.config, train.clips, wanted), digest_clips(train.clips + held_out.clips)
+        with_prompts = {entry for entry in recipes if train.embeddings.prompts is not None and not wanted[entry].judge}
+        folders = {}
+        for entry, recipe in recipes.items():
+            text = self.fingerprints["prompt_encoder"] if entry in with_prompts else None
+            name = digest_json([self.fingerprints[entry], text, clips, recipe.record()])
+            folders[entry] = self.bank.folder / "summaries" / name
+            self._drop_if_damaged(folders[entry])
+
+        # Entries with one fingerprint share a folder, and only one rank may write it.
+        lacking = self.ranks.on_main(lambda: list({f: e for e, f in folders.items() if not f.exists()}.values()))
+        checked = range(min(len(held_out), MOST_CHECKED))
+        with self.ranks.together():
+            for entry in self.ranks.share(lacking):
+                self.bank.require_writable(f"lacks a summary of {entry} for these loss settings")
+                log.info("Fitting the summary of %s.", entry)
+                captions = Texts([*train.captions.texts, *held_out.captions.texts], train.embeddings)
+                rows = Rows(
+                    train.stores[entry],
+                    train.keys(entry, range(len(train))),
+                    held_out.keys(entry, checked),
+                    captions.prompts if entry in with_prompts else None,
+                    lambda count: shares_of(train.clips[:count]),
+                )
+                limit = int(self.config.data.memory_limit_gb * 1e9)
+                fit_summary(folders[entry], rows, recipes[entry], limit, self.ranks.device)
+        return {entry: Summary(folder) for entry, folder in folders.items()}
+
+    def _drop_if_damaged(self, summary: Path) -> None:
+        damaged = damaged_shards(TensorStore(summary), self.config, self.ranks)
+        faults = [f"The shard {shard} is damaged" for shard in damaged]
+        if not faults and self.ranks.on_main(lambda: summary.exists() and not is_whole(summary)):
+            faults = [f"A file is missing from {summary}"]
+        if faults:
+            self.bank.require_writable(f"its summary {summary} is damaged")
+            log.warning("%s; its summary will be fitted again.", faults[0])
+            self.ranks.on_main(lambda: remove(summary))

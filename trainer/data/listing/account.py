@@ -1,0 +1,47 @@
+"""The captioned files that `data.path` holds, and an account of all the others."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainer.data.listing.segments import Segment
+from trainer.data.listing.text_files import MAX_CAPTION_CHARACTERS, tidy
+
+UNCAPTIONED = "\x01"  # as a default caption, it marks the files that have none
+
+
+class CaptionedFile(NamedTuple):
+    path: str
+    caption: str
+    segment: Segment | None = None
+
+
+class Rejection(NamedTuple):
+    source: str
+    reason: str  # one of a few fixed phrases, to count by
+    detail: str = ""
+    span: tuple[float, float] | None = None  # seconds, if only a part of the file is dropped
+    example: tuple[int, ...] = ()  # some of that part's frames
+
+
+@dataclass
+class Listing:
+    default_caption: str | None = None
+    sources: list[CaptionedFile] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
+    defaulted: int = 0  # sources that had no caption
+    ignored: Counter[str] = field(default_factory=Counter)  # files that are no videos, by suffix
+    hints: list[str] = field(default_factory=list)  # where captions that were not found may be
+
+    def add(self, path: str, caption: str, segment: Segment | None = None) -> None:
+        own = tidy(caption)
+        if not (caption := own or tidy(self.default_caption or "")):
+            self.reject(path, "no caption", "add one, or set captioner.enabled=true or data.default_caption")
+        elif len(caption) > MAX_CAPTION_CHARACTERS:
+            self.reject(path, "caption too long", f"over {MAX_CAPTION_CHARACTERS:,} characters")
+        else:
+            self.defaulted += not own
+            self.sources.append(CaptionedFile(path, caption, segment))
+
+    def reject(self, source: object, reason: str, detail: str = "") -> None:
+        self.rejected.append(Rejection(str(source), reason, detail))

@@ -1,0 +1,46 @@
+"""Which columns of a manifest name the videos and their captions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainer.data.listing.tables import folded
+from trainer.errors import UserError
+
+VIDEO_COLUMNS = ("file_name", "video", "video_path", "path", "mp4")
+CAPTION_COLUMNS = ("text", "caption", "prompt", "cap")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The user's choice of columns; None finds one by its usual names."""
+
+    video: str | None = None
+    caption: str | None = None
+    caption_optional: bool = False
+
+    def could_head(self, cells: Iterable[str]) -> bool:
+        return any(folded(cell) in _wanted(self.video, VIDEO_COLUMNS) for cell in cells)
+
+    def find(self, names: Sequence[str], path: Path) -> tuple[str, str | None]:
+        """Their folded names."""
+
+        def one(chosen: str | None, usual: Sequence[str], kind: str, optional: bool) -> str | None:
+            found = [name for name in names if folded(name) in _wanted(chosen, usual)]
+            if len(found) > 1:
+                both = " and ".join(f"'{name.strip()}'" for name in found)
+                raise UserError(f"{path}: {both} could each be the {kind} column. Choose with data.{kind}_column=NAME.")
+            if not found and (chosen or not optional):
+                raise UserError(
+                    f"{path} has no {kind} column ({chosen or ', '.join(usual)}). Its columns are: "
+                    f"{', '.join(names)[:300]}. Name the right one with data.{kind}_column=NAME."
+                )
+            return folded(found[0]) if found else None
+
+        video = one(self.video, VIDEO_COLUMNS, "video", False)
+        assert video is not None
+        return video, one(self.caption, CAPTION_COLUMNS, "caption", self.caption_optional)
+
+
+def _wanted(chosen: str | None, usual: Sequence[str]) -> Sequence[str]:
+    return [folded(chosen)] if chosen else usual

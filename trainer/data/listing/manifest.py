@@ -1,0 +1,207 @@
+"""From `data.path`, a folder, a manifest or a shard, to video files and their captions."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from trainer.data.listing.account import Listing
+from trainer.data.listing.columns import Columns
+from trainer.data.listing.finder import Finder
+from trainer.data.listing.folders import account_for, is_video, reject_frames, walk
+from trainer.data.listing.latent_shards import DATA_FILE, open_shard
+from trainer.data.listing.segments import Segment, SegmentColumns
+from trainer.data.listing.shards import caption_in_json, holds_videos, is_tar, unpacked
+from trainer.data.listing.tables import READERS, cell_text, folded, read_table
+from trainer.data.listing.text_files import MAX_CAPTION_CHARACTERS, open_text, read_lines
+from trainer.errors import UserError
+
+VIDEO_LISTS = ("videos.txt", "video.txt")
+CAPTION_LISTS = ("prompts.txt", "prompt.txt", "captions.txt", "caption.txt")
+MANIFESTS = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "metadata.xlsx", "videos2caption.json", *VIDEO_LISTS)
+SIDECARS = (".txt", ".caption", ".json")
+URL = re.compile(r"(?!file:)[a-zA-Z][a-zA-Z0-9+.-]+://")
+LARGEST_SIDECAR = 16 << 20
+
+
+class ManifestRow(NamedTuple):
+    video: str
+    caption: str
+    segment: Segment | None = None
+    fault: str | None = None
+
+
+def list_sources(
+    path: Path,
+    columns: Columns,
+    root: Path | None = None,
+    default_caption: str | None = None,
+    scratch: Path = Path("cache/unpacked"),
+) -> Listing:
+    """Videos inside shards are unpacked under `scratch`."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give a folder of videos or a manifest.")
+    if root is not None and not root.is_dir():
+        raise UserError(f"data.root={root} is not a folder.")
+    reader = _Reader(Listing(default_caption), columns, root, scratch)
+    if path.is_dir():
+        reader.folder(path)
+    elif is_video(path):
+        reader.video(str(path))
+    else:
+        reader.collection(path)
+    if not reader.listing.sources and not reader.listing.rejected:
+        raise UserError(f"{path} lists no videos. It needs video files with .txt captions beside them, or a manifest.")
+    return reader.listing
+
+
+@dataclass
+class _Reader:
+    listing: Listing
+    columns: Columns
+    root: Path | None
+    scratch: Path
+    finder: Finder = field(default_factory=Finder)
+    used: set[str] = field(default_factory=set)
+
+    def folder(self, folder: Path) -> None:
+        files = list(walk(folder, self.listing))
+        videos = list(filter(is_video, files))
+        sidecars = {found for video in videos for found in self._sidecars(str(video))}
+        loose = [file for file in files if str(file) not in sidecars]
+        shards = [f for f in loose if is_tar(f) or f.name == DATA_FILE or self._is_parquet_shard(f)]
+        has_captions = bool(shards) or any(not found.lower().endswith(".json") for found in sidecars)
+        manifests = _manifests(folder, [file for file in loose if file not in shards], has_captions)
+        for collection in (*shards, *manifests):
+            self.collection(collection)
+        governed = {manifest.parent: manifest for manifest in manifests}
+        for video in videos:
+            if str(video) in self.used:
+                continue
+            if manifest := next((governed[parent] for parent in video.parents if parent in governed), None):
+                self.listing.reject(video, "not in the manifest", f"{manifest} does not name it")
+            else:
+                self.video(str(video))
+        known = {*videos, *shards, *manifests}
+        others = [f for f in loose if f not in known and str(f) not in self.used and f.name != "lock.mdb"]
+        account_for(others, videos, self.listing)
+        if strays := [file for file in others if file.suffix.lower() in (*SIDECARS, *READERS, ".srt", ".vtt")]:
+            self.listing.hints.append(f"{len(strays):,} text files match no video, such as {strays[0]}")
+
+    def _is_parquet_shard(self, file: Path) -> bool:
+        try:
+            return holds_videos(file, self.columns)
+        except UserError as error:
+            self.listing.reject(file, "unreadable", str(error))
+            return False
+
+    def video(self, path: str, caption: str = "", segment: Segment | None = None) -> None:
+        """Without a `caption`, it is looked for beside the file."""
+        self.used.add(path)
+        try:
+            for sidecar in [] if caption.strip() else self._sidecars(path)[:1]:
+                with open_text(Path(sidecar), LARGEST_SIDECAR) as stream:
+                    is_json = sidecar.lower().endswith(".json")
+                    caption = stream.read(-1 if is_json else 10 * MAX_CAPTION_CHARACTERS)
+                caption = caption_in_json(caption, self.columns) if is_json else caption
+            self.listing.add(path, caption, segment)
+        except (UserError, OSError) as error:
+            self.listing.reject(path, "unreadable caption", str(error))
+
+    def _sidecars(self, video: str) -> list[str]:
+        folder, name = os.path.split(video)
+        names = [stem + suffix for suffix in SIDECARS for stem in (os.path.splitext(name)[0], name)]
+        found = [path for one in names for path in self.finder.named(folder or ".", one)]
+        return found if folder else list(map(os.path.basename, found))
+
+    def collection(self, file: Path) -> None:
+        if file.name == DATA_FILE:
+            for row, prompt in open_shard(file).captioned():
+                self.listing.add(row, prompt)
+        elif is_tar(file) or holds_videos(file, self.columns):
+            try:
+                index = unpacked(file, self.scratch, self.columns)
+            except UserError as error:
+                self.listing.reject(file, "unreadable shard", str(error))
+                return
+            if index.stat().st_size:
+                replace(self, columns=Columns(), root=None).manifest(index)
+            else:
+                self.listing.reject(file, "shard without videos")
+        else:
+            self.manifest(file)
+
+    def manifest(self, manifest: Path) -> None:
+        roots = [str(folder) for folder in (self.root, manifest.parent, manifest.parent / "videos") if folder]
+        for row in self._paired_lines(manifest) if manifest.suffix.lower() == ".txt" else self._rows(manifest):
+            name = unquote(re.sub("^file:(//)?", "", row.video)) if row.video.startswith("file:") else row.video
+            found = self.finder.find(name, roots) if name and not URL.match(name) else []
+            self.used.update(found)
+            if row.fault or not name:
+                self.listing.reject(name or manifest, "malformed row", row.fault or "no video named")
+            elif URL.match(name):
+                self.listing.reject(name, "URL", "nothing is downloaded; fetch the file first")
+            elif not found:
+                self.listing.reject(os.path.join(roots[0], name.replace("\\", "/")), "missing")
+            elif len(found) > 1:
+                self.listing.reject(found[0], "ambiguous name", f"'{name}' could also be {found[1]}")
+            elif os.path.isdir(found[0]):
+                reject_frames(found[0], self.listing)
+            else:
+                self.video(found[0], row.caption, row.segment)
+
+    def _rows(self, manifest: Path) -> Iterator[ManifestRow]:
+        table = read_table(manifest, self.columns.could_head)
+        video, caption = self.columns.find(table.names, manifest)
+        times = SegmentColumns.among(list(map(folded, table.names)))
+        if caption is None and len(table.names) > 1:
+            columns = ", ".join(table.names)[:200]
+            self.listing.hints.append(f"{manifest} has the columns {columns}; data.caption_column names one")
+        for place, cells, fault in table.rows:
+            name = ""
+            try:
+                name = cell_text(cells.get(video)).strip()
+                if fault:
+                    yield ManifestRow(name, "", fault=f"{place} {fault}")
+                    continue
+                segment = times and times.read(lambda key, cells=cells: cell_text(cells.get(key)))  # type: ignore[misc]
+                yield ManifestRow(name, cell_text(cells.get(caption)) if caption else "", segment)
+            except ValueError as error:
+                yield ManifestRow(name, "", fault=f"{place}: {error}")
+
+    def _paired_lines(self, video_list: Path) -> Iterator[ManifestRow]:
+        found = sorted(file for file in video_list.parent.iterdir() if file.name.lower() in CAPTION_LISTS)
+        videos = read_lines(video_list, str.strip)
+        if not found and self.columns.caption_optional:
+            return (ManifestRow(video, "") for video in videos if video)
+        if len(found) != 1 or found[0] == video_list:
+            have = " and ".join(file.name for file in found) or "none"
+            lists = ", ".join(CAPTION_LISTS)
+            raise UserError(f"A list of videos needs one of {lists} beside it; {video_list} has {have}.")
+        self.used.add(str(found[0]))
+        captions = read_lines(found[0])
+        if len(videos) != len(captions) or any(c and not v for v, c in zip(videos, captions, strict=False)):
+            videos, captions = list(filter(None, videos)), list(filter(None, captions))
+        if len(videos) != len(captions):
+            raise UserError(
+                f"{video_list} has {len(videos)} videos but {found[0].name} has {len(captions)} captions. "
+                "They pair by line, so the counts must agree."
+            )
+        return (ManifestRow(video, caption) for video, caption in zip(videos, captions, strict=True) if video)
+
+
+def _manifests(folder: Path, files: Sequence[Path], has_captions: bool) -> list[Path]:
+    """Those with a usual name. Failing any, and failing other captions, the tables at the top."""
+    found = [file for file in files if file.name.lower() in MANIFESTS]
+    if not has_captions and not found:
+        tables = [f for f in files if f.parent == folder and f.suffix.lower() in READERS and f.name[:2] != "~$"]
+        found = tables or [file for file in files if file.suffix.lower() == ".parquet"]
+    first: dict[Path, Path] = {}
+    for file in found:
+        rival = first.setdefault(file.parent, file)
+        if rival != file and {rival.suffix.lower(), file.suffix.lower()} != {".parquet"}:  # which comes in shards
+            raise UserError(f"{file.parent} holds both {rival.name} and {file.name}. Give one of them as the path.")
+    return found

@@ -1,0 +1,122 @@
+"""Decoding video files into clips of one size and frame rate."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from trainer.config.schema import Video
+from trainer.data.video.decoding import Frames, Screen, Track, UnusableError, opened_track, progressive
+from trainer.data.video.stills import UNREADABLE, as_shown
+from trainer.data.video.timeline import Cut, Timeline
+
+HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
+
+Inspector = Callable[[Iterator[Any], Track], None]
+
+
+def read_timeline(path: Path, inspect: Inspector | None = None) -> Timeline:
+    """Decode the whole file, keeping only times. `inspect` sees the frames on the way."""
+    stamps: list[float] = []
+    last = 0.0
+
+    def checked(track: Track) -> Iterator[Any]:
+        nonlocal last
+        for frame in track.frames:
+            if frame.color_trc in HDR_TRANSFERS:
+                raise UnusableError("HDR", f"{HDR_TRANSFERS[frame.color_trc]} transfer; tone-map it to SDR first")
+            if frame.is_corrupt:
+                raise UnusableError("corrupt", f"frame {len(stamps)} is damaged")
+            stamps.append(frame.time if frame.time is not None else stamps[-1] + track.nominal if stamps else 0.0)
+            last = float(frame.duration * frame.time_base) if frame.duration else 0.0
+            yield frame
+
+    with opened_track(path) as track:
+        frames = checked(track)
+        if inspect:
+            inspect(frames, track)
+        for _ in frames:
+            pass
+        reorders = bool(track.decoder and track.decoder.has_b_frames)
+    if not stamps:
+        raise UnusableError("empty", "no frames")
+    return Timeline.of(stamps, last, track.nominal, reorders, track.may_jump)
+
+
+def too_short(seconds: float, video: Video) -> UnusableError:
+    return UnusableError("too short", f"{seconds:.2f} s found, {video.frames / video.fps:.2f} s needed")
+
+
+def find_cuts(path: Path, video: Video, limit: int) -> list[Cut]:
+    """Up to `limit` clips, spread evenly over the file."""
+    timeline = read_timeline(path)
+    if not (cuts := timeline.cuts(0, timeline.seconds, video, limit)):
+        raise too_short(timeline.seconds, video)
+    return cuts
+
+
+def read_cuts(path: Path, cuts: Sequence[Cut], video: Video) -> Iterator[Frames]:
+    """One pass over the file that holds only the frames of the clip in hand."""
+    wanted: dict[int, set[Any]] = {}
+    for cut in cuts:
+        for number in cut.frames:
+            wanted.setdefault(number, set()).add(cut.bars)
+    held: dict[int, dict[Any, Frames]] = {}
+    with opened_track(path) as track:
+        numbered, screen = enumerate(progressive(track.frames)), Screen(track)
+        for index, cut in enumerate(cuts):
+            while not held.keys() >= set(cut.frames):
+                number, frame = next(numbered, (-1, None))
+                if frame is None:
+                    raise UnusableError("corrupt", "it has fewer frames than when it was scanned")
+                if number in wanted:
+                    held[number] = {b: screen.fitted(frame, video.height, video.width, b) for b in wanted[number]}
+            yield np.stack([held[number][cut.bars] for number in cut.frames])
+            later = {number for other in cuts[index + 1 :] for number in other.frames}
+            held = {number: pictures for number, pictures in held.items() if number in later}
+
+
+def read_whole(path: Path, video: Video) -> Frames:
+    """Every frame, at the size of `video`."""
+    return next(read_cuts(path, [Cut(0, read_timeline(path).order.tolist())], video))
+
+
+def is_picture(path: Path) -> bool:
+    """By its name, and for a kind that can be animated, by its contents."""
+    kind = Image.registered_extensions().get(path.suffix.lower())
+    if kind in ("GIF", "WEBP", "PNG"):
+        try:
+            with Image.open(path) as image:
+                return not getattr(image, "is_animated", False)
+        except UNREADABLE:
+            return kind != "GIF"
+    return kind not in (None, "MPEG")
+
+
+def read_opening(path: Path, video: Video) -> Frames:
+    """The first `video.frames` frames of a clip, or a picture as one frame."""
+    if not is_picture(path):
+        return next(read_cuts(path, find_cuts(path, video, 1), video))
+    try:
+        with Image.open(path) as image:
+            return fit_pictures(as_shown(image)[None], video)
+    except UNREADABLE as error:
+        raise UnusableError("unreadable", str(error)) from error
+
+
+def fit_pictures(pictures: Frames, video: Video) -> Frames:
+    return np.stack([np.array(ImageOps.fit(Image.fromarray(one), (video.width, video.height))) for one in pictures])
+
+
+def to_pixels(clips: Sequence[Frames], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """[batch, 3, frames, rows, columns] in [0, 1]."""
+    return torch.from_numpy(np.stack(clips)).to(device).permute(0, 4, 1, 2, 3).contiguous().to(dtype) / 255
+
+
+def to_frames(pixels: Tensor) -> Frames:
+    """One [3, frames, rows, columns] video as bytes."""
+    return (pixels.float().nan_to_num().clamp(0, 1) * 255).round().byte().permute(1, 2, 3, 0).cpu().numpy()

@@ -1,1 +1,0 @@
-"""Measuring and predicting the cost of an update."""

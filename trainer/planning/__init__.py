@@ -1,0 +1,1 @@
+"""Will a run work and fit, and how long will it take?"""

@@ -1,0 +1,120 @@
+"""From one traced microbatch to the arithmetic, memory and traffic of a whole update."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from trainer.assembly.components import latent_size
+from trainer.assembly.needs import Size, host_bytes
+from trainer.config.checks import exit_groups
+from trainer.config.schema import Config
+from trainer.planning.probe import Probe, probe
+from trainer.runtime.precision import DTYPES, master_dtype
+from trainer.update.optimizers import GROUP
+
+TENSORS_PER_BLOCK = 27
+
+
+@dataclass(frozen=True)
+class Footprint:
+    probe: Probe
+    flops: dict[str, float]  # by phase, over all ranks
+    memory: dict[str, float]  # by phase, on one rank's device
+    host_memory: float  # on one rank
+    traffic: dict[str, float]  # bytes that one rank receives in an update
+    per_video_state: float  # the part of `memory` that grows with the batch
+
+
+class Estimator:
+    """Traces again only when a setting changes what a microbatch does."""
+
+    def __init__(self, gpus: int) -> None:
+        self.gpus = gpus
+        self._probes: dict[str, Probe] = {}
+
+    def __call__(self, config: Config) -> Footprint:
+        batch, per_group = config.batch, exit_groups(config) * self.gpus
+        rows = max(1, min(batch.micro, max(batch.gradient, batch.population - batch.gradient) // per_group))
+        key = config.model_dump_json(exclude={"fsdp": True, "run": True, "memory": {"offload"}})
+        if key not in self._probes:
+            self._probes[key] = probe(config, self.gpus, rows)
+        return _footprint(config, self._probes[key], self.gpus, rows)
+
+
+def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint:
+    batch, offload = config.batch, config.memory.offload
+    population, selected = (batch.population, batch.gradient) if config.makes_videos else (0, 0)
+    flops: Counter[str] = Counter()
+    for count, part in ((population, traced.collect_flops), (selected, traced.replay_flops)):
+        flops.update({phase: round(count * value) for phase, value in part.items()})
+    flops["loss"] = round(gpus * traced.loss_flops) if population else 0
+    flops["continuation"] = round(config.continuation.clips * traced.continuation_flops)
+
+    master, shards = master_dtype(config.precision.generator).itemsize, gpus // config.fsdp.replicas
+    trainable, feature = master * traced.trainable / shards, master_dtype(config.precision.encoders).itemsize
+    width = feature * sum(traced.widths.values()) / gpus
+    landmarks = [feature * traced.landmarks[entry] * size / gpus for entry, size in traced.widths.items()]
+    # With `immediate` only the unselected videos' features are held, beside every entry's references.
+    rows_held, waiting = (
+        (population - selected + batch.reference_rows, 0) if batch.immediate else (population, selected)
+    )
+    movable = {
+        "optimizer": 2 * trainable,
+        "ema": trainable,
+        "frozen": traced.frozen_bytes["all"],
+        "landmarks": sum(landmarks),
+        "kept": waiting * traced.kept_bytes / gpus,
+    }
+    always = master * traced.parameters / shards + (rows_held + 1) * width + _gathered(config, traced, gpus)
+    always += sum(
+        size for name, size in movable.items() if name not in offload or (batch.immediate and name == "landmarks")
+    )
+    whole_gradients = master * (traced.trainable if config.fsdp.reduce_once else 2 * traced.block_parameters)
+    backward = waiting * width + trainable + (whole_gradients if gpus > 1 else 0)
+
+    memory = {}
+    for phase, peak in traced.peaks.items():
+        # Offloaded networks come together, and stay for all the videos.
+        visiting = traced.frozen_bytes["training"] if "frozen" in offload and "code" in phase else 0
+        is_late = batch.immediate or phase.endswith(("backward", "replay"))
+        held = backward if is_late else selected * width * (phase == "loss")
+        memory[phase] = always + visiting + held + peak
+    if "landmarks" in offload:
+        memory["loss"] += max(landmarks)
+    # AdamW works on a group of tensors at a time: a temporary for each, and both moments if they are visiting.
+    group = min(trainable, master * GROUP / TENSORS_PER_BLOCK * traced.block_parameters / shards)
+    memory["optimizer"] = always + waiting * width + trainable + group * (3 if "optimizer" in offload else 1)
+
+    # Recordings wait in pinned blocks, one for each tensor of each chunk, and those round up to a power of two.
+    block = rows * traced.kept_bytes / traced.kept_tensors
+    on_host = movable | {"kept": movable["kept"] * 2 ** math.ceil(math.log2(block)) / block, "optimizer": 0, "ema": 0}
+    host = sum(host_bytes(config, Size(traced.parameters, traced.trainable), gpus).values())
+    host += sum(on_host[name] for name in offload)
+    if "frozen" in offload:  # the unselected videos wait too, and the networks' pinned blocks round up
+        host += (population - waiting) * traced.kept_bytes / gpus * (not batch.immediate) + movable["frozen"] / 2
+    per_video = (rows_held + waiting) * width + (0 if "kept" in offload else movable["kept"])
+    traffic = _traffic(config, traced, gpus, rows, (population + selected) * width)
+    return Footprint(traced, {k: float(v) for k, v in flops.items() if v}, memory, host, traffic, per_video)
+
+
+def _gathered(config: Config, traced: Probe, gpus: int) -> float:
+    """Whole parameters: all of them, or those outside the blocks and two blocks, one being prefetched."""
+    if gpus == 1:
+        return 0
+    few = traced.parameters - (traced.blocks - 2) * traced.block_parameters
+    return DTYPES[config.precision.generator].itemsize * (traced.parameters if config.fsdp.keep_gathered else few)
+
+
+def _traffic(config: Config, traced: Probe, gpus: int, rows: int, feature_bytes: float) -> dict[str, float]:
+    batch, fsdp, chunks = config.batch, config.fsdp, latent_size(config)[0] // config.sampler.chunk_frames
+    shards = gpus // fsdp.replicas
+    replays = batch.gradient / gpus / min(rows, batch.replay_rows)
+    # A replay gathers for each cache write, differentiated call and backward pass.
+    gathers = 1 if fsdp.keep_gathered else batch.population / gpus / rows * traced.calls + replays * (3 * chunks - 1)
+    reductions = 1 if fsdp.reduce_once else replays * chunks
+    gradient = master_dtype(config.precision.generator).itemsize * traced.trainable
+    return {
+        "parameters": gathers * DTYPES[config.precision.generator].itemsize * traced.parameters * (1 - 1 / shards),
+        "gradients": reductions * gradient * (1 - 1 / shards + 2 * (1 - 1 / fsdp.replicas) / shards),
+        "features": feature_bytes * (1 - 1 / gpus),
+    }

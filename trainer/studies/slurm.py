@@ -1,0 +1,82 @@
+"""Submitting trials as a Slurm job array, after a job that prepares their bank."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from trainer.config.commands import Slurm, Sweep
+from trainer.errors import UserError
+from trainer.storage.files import read_json_lines, write_json_lines
+from trainer.studies.trials import Trial, preparations
+
+SUBMITTED = "submitted.jsonl"
+# Slurm's own defaults are one CPU, and often a few gigabytes, however many GPUs a job has.
+CPUS_PER_GPU, GIGABYTES_PER_GPU = 8, 64
+
+
+def _call(command: Sequence[str], environment: dict[str, str] | None = None) -> str:
+    if shutil.which(command[0]) is None:
+        raise UserError(f"{command[0]} is not on this machine. Submit from a login node, or add sweep.launcher=local.")
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    if result.returncode:
+        raise UserError(f"{command[0]} failed: {result.stderr.strip()}. Check the slurm.* settings.")
+    return result.stdout
+
+
+def queued_runs(folder: Path) -> set[str]:
+    """The folders of the trials that Slurm still has in hand."""
+    submitted = read_json_lines(folder / SUBMITTED)
+    if not submitted:
+        return set()
+    active = set(_call(["squeue", "--me", "--noheader", "--array", "--format=%i"]).split())
+    return {record["run"] for record in submitted if record["job"] in active}
+
+
+def _says(slurm: Slurm, what: str) -> bool:
+    return any(option.startswith(f"--{what}") for option in slurm.options)
+
+
+def sbatch_options(slurm: Slurm) -> list[str]:
+    named = {
+        "partition": slurm.partition,
+        "account": slurm.account,
+        "time": slurm.time,
+        "nodes": slurm.nodes,
+        "gpus-per-node": slurm.gpus or None,
+        "cpus-per-task": slurm.cpus or (CPUS_PER_GPU * slurm.gpus if slurm.gpus and not _says(slurm, "cpus") else None),
+        "mem": slurm.memory
+        or (f"{GIGABYTES_PER_GPU * slurm.gpus}G" if slurm.gpus and not _says(slurm, "mem") else None),
+        "signal": f"B:USR1@{slurm.warning_seconds}",
+    }
+    return [f"--{name}={value}" for name, value in named.items() if value is not None] + slurm.options
+
+
+def submit(trials: Sequence[Trial], folder: Path, options: Sweep, processes: int) -> None:
+    (folder / "slurm").mkdir(parents=True, exist_ok=True)
+    environment = os.environ | {"REELMATCH_PYTHON": sys.executable, "REELMATCH_PROCESSES": str(processes)}
+    logs = str(folder / "slurm").replace("%", "%%")
+
+    def array(script: str, members: Sequence[Trial], limit: int | None, *extra: str) -> str:
+        # NUL-separated files carry any override intact; no shell ever parses them.
+        arguments = Path(tempfile.mkdtemp(prefix=f"{script}-", dir=folder / "slurm"))
+        for index, trial in enumerate(members):
+            (arguments / str(index)).write_bytes(b"".join(os.fsencode(o) + b"\0" for o in trial.overrides))
+        command = [
+            *("sbatch", "--parsable", f"--array=0-{len(members) - 1}" + (f"%{limit}" if limit else "")),
+            *(f"--output={logs}/{script}-%A_%a.out", *sbatch_options(options.slurm), *extra),
+            *(str(files("scripts") / "slurm" / f"{script}.sbatch"), "--array-arguments", str(arguments)),
+        ]
+        return _call(command, environment).strip().partition(";")[0]
+
+    prepared = array("prepare", preparations(trials), 1)
+    job = array(
+        "train", trials, options.sweep.parallel, f"--dependency=afterok:{prepared}", "--kill-on-invalid-dep=yes"
+    )
+    records = [{"job": f"{job}_{index}", "run": trial.config.run.dir} for index, trial in enumerate(trials)]
+    write_json_lines(folder / SUBMITTED, read_json_lines(folder / SUBMITTED) + records)
+    print(f"Job {prepared} prepares the bank; array {job} then runs {len(trials)} trials. Logs: {folder / 'slurm'}")

@@ -1,0 +1,91 @@
+"""Starting a sweep's unfinished trials."""
+
+import logging
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from trainer.config.commands import Sweep
+from trainer.errors import UserError
+from trainer.studies import slurm
+from trainer.studies.trials import Trial, check_models, plan_trials, preparations, sweep_folder
+from trainer.tracking.console import bar, to_console
+
+log = logging.getLogger(__name__)
+
+
+def launch(options: Sweep, overrides: Sequence[str]) -> None:
+    local = options.sweep.launcher == "local"
+    processes = options.sweep.processes or options.slurm.gpus or 1
+    folder = sweep_folder(options.sweep.dir, overrides)
+    trials = plan_trials(overrides, folder, processes * (1 if local else options.slurm.nodes))
+    check_models(trials)
+
+    queued = set() if local or options.sweep.dry_run else slurm.queued_runs(folder)
+    todo = []
+    for trial in trials:
+        state = "queued" if trial.config.run.dir in queued else trial.folder.state()
+        due = state not in ("queued", "running") and not trial.is_finished
+        todo += [trial] * due
+        print(f"{'run ' if due else 'skip'}  {state:<8}  {trial.label}  ({trial.folder.path.name})", flush=True)
+    if options.sweep.dry_run:
+        print(f"Dry run: {len(todo)} of {len(trials)} trials would start in {folder}.")
+        print(*(shlex.join(["accelerate", "launch", "-m", "train", *trial.overrides]) for trial in todo), sep="\n")
+        return
+    if todo and local:
+        with to_console():
+            _run_locally(todo, processes, options.sweep.parallel or 1)
+    elif todo:
+        slurm.submit(todo, folder, options, processes)
+    print(f"Rank the trials with: python -m scripts.compare {shlex.quote(f'source={folder}')}")
+
+
+def _launcher(processes: int, module: str) -> list[str]:
+    """Port 0 lets the system pick a free one for each trial."""
+    ranks = ["--multi_gpu", "--main_process_port=0"] if processes > 1 else []
+    fixed = ["--quiet", "--num_machines=1", "--mixed_precision=no", "--dynamo_backend=no"]
+    return [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        *fixed,
+        *ranks,
+        f"--num_processes={processes}",
+        "-m",
+        module,
+    ]
+
+
+def _run_locally(trials: Sequence[Trial], processes: int, parallel: int) -> None:
+    for trial in preparations(trials):
+        if subprocess.run([*_launcher(processes, "scripts.prepare"), *trial.overrides], check=False).returncode:
+            raise UserError("The bank could not be prepared, so no trial was started. The cause is above.")
+
+    def run(trial: Trial) -> None:
+        file = trial.folder / "logs" / "launch.log"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("ab") as stream:
+            command = [*_launcher(processes, "train"), *trial.overrides]
+            environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+            subprocess.run(command, stdout=stream, stderr=subprocess.STDOUT, env=environment, check=False)
+        log.info("%-8s  %s  (%s)", trial.folder.state(), trial.label, _shown(file))
+        done.update()
+
+    pool, done = ThreadPoolExecutor(parallel), bar(desc="Trials", total=len(trials))
+    try:
+        list(pool.map(run, trials))
+    finally:
+        pool.shutdown(cancel_futures=True)  # Ctrl-C must not start the next trial
+        done.close()
+    if unfinished := sum(not trial.is_finished for trial in trials):
+        raise UserError(
+            f"{unfinished} of {len(trials)} trials did not finish; see their logs. Run this again to resume."
+        )
+
+
+def _shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

@@ -1,0 +1,70 @@
+"""What an update is made of. Ranks and microbatch size only decide who does which part."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from trainer.data.draws import batches
+from trainer.runtime.seeding import derive, random_state
+
+
+@dataclass(frozen=True)
+class Microbatch:
+    ids: list[int]  # positions in the global batch
+    exit_index: int
+    selected: bool
+    lead_in: int = 0  # chunks before the window that is scored
+    chunks: tuple[int, ...] | None = None  # those of the window that are differentiated; None is all
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """The last `gradient` positions are differentiated.
+
+    Prompts and noise are exchangeable over positions, so that subset is uniform.
+    """
+
+    seed: int
+    population: int
+    gradient: int
+    groups: int
+    exits: int
+    places: int = 1  # where a window may start, in chunks
+    chunks: tuple[int, int] | None = None  # how many are differentiated, of how many
+
+    @property
+    def selected(self) -> range:
+        return range(self.population - self.gradient, self.population)
+
+    def noise_seeds(self, update: int, ids: Sequence[int]) -> list[int]:
+        return [derive(self.seed, "noise", update, position) for position in ids]
+
+    def microbatches(self, update: int, rank: int, ranks: int, size: int) -> list[Microbatch]:
+        """This rank's work. Every rank gets the same sequence of sizes and exits, as FSDP needs."""
+        work = []
+        for selected, positions in ((False, range(self.selected.start)), (True, self.selected)):
+            if not positions:
+                continue
+            random = random_state(self.seed, "exits", update, int(selected))
+            # Whole permutations, so that the mix is exact when there is a group for every exit.
+            exits = [int(index) for _ in range(0, self.groups, self.exits) for index in random.permutation(self.exits)]
+            if self.chunks:  # groups of one exit come together, so that its videos go round the chunks
+                exits = sorted(exits[: self.groups], key=exits.index)
+            groups = batches(positions, len(positions) // self.groups)
+            draws = zip(groups, exits, self._lead_ins(update, selected), self._subsets(update), strict=False)
+            for group, exit_index, lead_in, chunks in draws:
+                own = batches(group[rank::ranks], size)
+                work += [Microbatch(ids, exit_index, selected, lead_in, chunks if selected else None) for ids in own]
+        return work
+
+    def _lead_ins(self, update: int, selected: bool) -> list[int]:
+        """Each group's is uniform, and together they are spread evenly."""
+        random = random_state(self.seed, "windows", update, int(selected))
+        marks = (random.permutation(self.groups) + random.random_sample()) / self.groups
+        return (marks * self.places).astype(int).tolist()
+
+    def _subsets(self, update: int) -> Iterator[tuple[int, ...] | None]:
+        """Each group's is uniform, and together they go round the chunks."""
+        count, total = self.chunks or (1, 1)
+        order = itertools.cycle(random_state(self.seed, "chunks", update).permutation(total).tolist())
+        return (tuple(itertools.islice(order, count)) if count < total else None for _ in range(self.groups))

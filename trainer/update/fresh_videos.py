@@ -1,0 +1,137 @@
+"""The rollout, decode and replay that everything which scores generated videos shares."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from trainer.bank.corpus import References, with_pictures
+from trainer.config.schema import Diagnostics
+from trainer.data.draws import with_picture
+from trainer.networks.conditions import Condition, drawn
+from trainer.networks.drift import Drift
+from trainer.networks.gradients import GradientSet
+from trainer.runtime.pacer import Pacer
+from trainer.update.batch_plan import BatchPlan, Microbatch
+from trainer.update.diagnostics import gradient_noise
+from trainer.update.gradcache import GradCache, Replayable, Scoring
+from trainer.update.objective import Metrics, Objective
+from trainer.update.replay import Pipeline, Recording
+
+HOST = torch.device("cpu")
+
+
+class VideoLoss(Protocol):
+    """A loss on the features of an update's videos, such as matching or a reward."""
+
+    @property
+    def entries(self) -> Collection[str]: ...
+
+    def scoring(
+        self, update: int, conditions: Sequence[Condition], metrics: Metrics
+    ) -> AbstractContextManager[dict[str, Scoring]]:
+        """Entered before the videos are made. Each scoring adds to `metrics`, and its part to the `loss` there."""
+
+
+@dataclass
+class FreshVideos(Objective):
+    pipeline: Pipeline
+    references: References
+    losses: list[VideoLoss]
+    plan: BatchPlan
+    pacer: Pacer
+    micro: int
+    drift_tolerance: float
+    diagnostics: Diagnostics
+    keep_pixels: bool = False
+    offload_recordings: bool = False
+    picture_share: float = 0.0
+    _cache: GradCache[Recording] | None = field(default=None, init=False)
+
+    name = "fresh_videos"
+    activities = ("collect", "replay")
+
+    def gradient(self, update: int, metrics: Metrics) -> GradientSet:
+        selected = self.forward(update, metrics)
+        if self.diagnostics.every and update % self.diagnostics.every == 0:
+            metrics |= gradient_noise(self.pipeline, self.plan, selected, self.diagnostics.videos, self.pacer)
+        metrics["replay_drift"] = self.replay(selected).check(self.pipeline.student.ranks, self.drift_tolerance)
+        return GradientSet.of(self.pipeline.student)
+
+    def conditions(self, update: int) -> list[Condition]:
+        """One for each position in the global batch."""
+        source, plan = self.references.prompts, self.plan
+        conditions = source.take(drawn(source, plan.seed, "prompts", update, plan.population))
+        chosen = with_picture(plan.seed, "videos", update, plan.population, self.picture_share)
+        return with_pictures(conditions, self.references.corpus, chosen)
+
+    def work(self, update: int) -> list[Microbatch]:
+        ranks = self.pipeline.student.ranks
+        return self.plan.microbatches(update, ranks.rank, ranks.size, self.micro)
+
+    def open(self, update: int) -> GradCache[Recording]:
+        ids = [position for microbatch in self.work(update) for position in microbatch.ids]
+        self._cache = GradCache(self.pipeline.student.ranks, self.plan.population, ids, self.plan.selected)
+        return self._cache
+
+    def forward(self, update: int, metrics: Metrics) -> list[Replayable[Recording]]:
+        """Make and score all the videos. Returns this rank's selected ones, with their cotangents."""
+        cache, conditions = self.open(update), self.conditions(update)
+        scorings: dict[str, Scoring] = {}
+        with ExitStack() as stack:
+            for loss in self.losses:
+                scorings |= stack.enter_context(loss.scoring(update, conditions, metrics))
+            self.collect(update, conditions, cache)
+            with self.pipeline.phases("loss"):
+                return cache.finalize(scorings)
+
+    @property
+    def entries(self) -> list[str]:
+        return [entry for loss in self.losses for entry in loss.entries]
+
+    def rolled_out(
+        self, update: int, conditions: Sequence[Condition], microbatch: Microbatch, keep_cache: bool = False
+    ) -> Recording:
+        own, seeds = [conditions[i] for i in microbatch.ids], self.plan.noise_seeds(update, microbatch.ids)
+        videos = self.pipeline.generate(
+            own, seeds, microbatch.exit_index, microbatch.lead_in, keep_past=microbatch.selected, keep_cache=keep_cache
+        )
+        return replace(videos, differentiated=microbatch.chunks)
+
+    def collect(self, update: int, conditions: Sequence[Condition], cache: GradCache[Recording]) -> None:
+        pipeline, device, work = self.pipeline, self.pipeline.student.device, self.work(update)
+        made: Iterator[Recording] = (self.rolled_out(update, conditions, microbatch) for microbatch in work)
+        if pipeline.feature_path.extractor.offload:  # all rollouts first, so that the frozen networks visit once
+            made = iter([next(made).to(HOST) for _ in self.pacer("roll out", work)])
+        with pipeline.feature_path.resident(device, self.entries):
+            for microbatch in self.pacer("collect", work):
+                keep_pixels = self.keep_pixels and microbatch.selected
+                features, videos = pipeline.features(next(made).to(device), self.entries, keep_pixels)
+                if microbatch.selected and self.offload_recordings:
+                    videos = videos.to(HOST)
+                with pipeline.student.ranks.together():
+                    cache.add(microbatch.ids, features, videos if microbatch.selected else None)
+                del videos, features
+
+    def replay(self, selected: list[Replayable[Recording]]) -> Drift:
+        pipeline, drift = self.pipeline, Drift()
+        pulled: Iterator[Tensor] = (
+            pipeline.to_latents(batch.recording, batch.replay_cotangents(), batch.features, drift) for batch in selected
+        )
+        if pipeline.feature_path.extractor.offload:
+            with pipeline.feature_path.resident(pipeline.student.device, self.entries):
+                pulled = iter([next(pulled).to(HOST) for _ in self.pacer("pull back", selected)])
+        for batch in self.pacer("replay", selected):
+            pipeline.to_parameters(batch.recording, next(pulled), drift, last=batch is selected[-1])
+        return drift
+
+    def commit(self) -> None:
+        assert self._cache is not None
+        self._cache.commit()
+
+    def discard(self) -> None:
+        if self._cache is not None:
+            self._cache.discard()

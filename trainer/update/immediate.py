@@ -1,0 +1,113 @@
+"""Differentiating each selected video straight after its rollout, against the videos that are not selected.
+
+Its cache is still there, so replay writes none, and no latents are kept. Each video's cotangent is that of the loss
+on the unselected videos and itself, so it does not depend on which videos share its microbatch.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from trainer.errors import NonFiniteError
+from trainer.networks.conditions import Condition
+from trainer.networks.drift import Drift
+from trainer.networks.features import Features
+from trainer.networks.gradients import GradientSet
+from trainer.update.batch_plan import Microbatch
+from trainer.update.fresh_videos import FreshVideos
+from trainer.update.gradcache import Scoring
+from trainer.update.objective import Metrics
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """Unselected videos, in this rank's columns, with a spare last row for the video in hand."""
+
+    positions: list[int]
+    rows: Features
+
+
+@dataclass
+class ImmediateVideos(FreshVideos):
+    by_exit: bool = False  # compare a video only with those of its exit step
+
+    def gradient(self, update: int, metrics: Metrics) -> GradientSet:
+        pipeline, conditions, work, drift = self.pipeline, self.conditions(update), self.work(update), Drift()
+        selected = [microbatch for microbatch in work if microbatch.selected]
+        own: Metrics = {}
+        sums: Metrics = defaultdict(float)
+        with ExitStack() as stack:
+            scorings: dict[str, Scoring] = {}
+            for loss in self.losses:
+                scorings |= stack.enter_context(loss.scoring(update, conditions, own))
+            crowds = self._crowds(update, conditions, [microbatch for microbatch in work if not microbatch.selected])
+            for microbatch in self.pacer("replay", selected):
+                videos = self.rolled_out(update, conditions, microbatch, keep_cache=True)
+                features, videos = pipeline.features(videos, self.entries, self.keep_pixels)
+                crowd = crowds.get(self._kind(microbatch)) or next(iter(crowds.values()))
+                with pipeline.phases("loss"):
+                    cotangents = self._cotangents(microbatch, features, crowd, scorings, own, sums)
+                pipeline.backward(videos, cotangents, features, drift, last=microbatch is selected[-1])
+                del videos, features, cotangents
+        metrics |= {name: total / self.plan.gradient for name, total in sums.items()}
+        gradient = GradientSet.of(pipeline.student)  # first, so that a skipped update leaves none behind
+        if not math.isfinite(metrics["loss"]):
+            raise NonFiniteError("the features are not finite")
+        metrics["replay_drift"] = drift.check(pipeline.student.ranks, self.drift_tolerance)
+        return gradient
+
+    def _kind(self, microbatch: Microbatch) -> int:
+        return microbatch.exit_index if self.by_exit else 0
+
+    def _exchanged(self, microbatch: Microbatch, features: Features) -> tuple[list[int], Features]:
+        """Every rank's positions, and this rank's columns of their features."""
+        ranks = self.pipeline.student.ranks
+        positions = [position for ids in ranks.gather(microbatch.ids) for position in ids]
+        return positions, {entry: ranks.to_columns(rows.flatten(1)) for entry, rows in features.items()}
+
+    def _crowds(self, update: int, conditions: Sequence[Condition], work: Sequence[Microbatch]) -> dict[int, Crowd]:
+        crowds: dict[int, Crowd] = {}
+        for microbatch in self.pacer("collect", work):
+            features = self.pipeline.features(self.rolled_out(update, conditions, microbatch), self.entries)[0]
+            positions, columns = self._exchanged(microbatch, features)
+            if (kind := self._kind(microbatch)) not in crowds:
+                size = self.pipeline.student.ranks.size * sum(len(one.ids) for one in work if self._kind(one) == kind)
+                crowds[kind] = Crowd([], {e: rows.new_empty(size + 1, rows.shape[1]) for e, rows in columns.items()})
+            crowd = crowds[kind]
+            for entry, rows in columns.items():
+                crowd.rows[entry][len(crowd.positions) :][: len(rows)] = rows
+            crowd.positions.extend(positions)
+        return crowds
+
+    def _cotangents(
+        self,
+        microbatch: Microbatch,
+        features: Features,
+        crowd: Crowd,
+        scorings: Mapping[str, Scoring],
+        own: Metrics,
+        sums: Metrics,
+    ) -> Features:
+        """The scorings write to `own`, which is added to `sums` for each video."""
+        ranks, count = self.pipeline.student.ranks, len(crowd.positions)
+        positions, columns = self._exchanged(microbatch, features)
+        last, parts = torch.tensor([count], device=ranks.device), defaultdict[str, list[Tensor]](list)
+        for row, position in enumerate(positions):
+            own.clear()
+            for entry, rows in crowd.rows.items():
+                rows[count] = columns[entry][row]
+                parts[entry].append(scorings[entry](rows, last, [*crowd.positions, position]))
+            for name, value in own.items():
+                sums[name] += value
+        # The video weighs 1 / (count + 1) there, and 1 / b here. W undoes FSDP's average over the ranks.
+        factor = (count + 1) / self.plan.gradient * ranks.size
+        by_rank = {entry: torch.cat(rows).split(len(microbatch.ids)) for entry, rows in parts.items()}
+        return {e: factor * ranks.to_rows(by_rank[e], f[0].numel()).view_as(f) for e, f in features.items()}
+
+    def commit(self) -> None:
+        """It holds nothing between updates."""

@@ -1,0 +1,152 @@
+"""The student with everything that turns its noise into features and their cotangents into gradients."""
+
+import copy
+import itertools
+import tempfile
+import weakref
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from models.kv_cache import KVCache
+from models.rollout import Chunk, joined, new_cache, replay, rewind
+from trainer.data.draws import batches
+from trainer.networks.conditions import Condition
+from trainer.networks.drift import Drift
+from trainer.networks.features import FeaturePath, Features
+from trainer.networks.student import Student
+from trainer.networks.videos import VideoMaker
+from trainer.runtime.phases import Phases
+
+
+class Spool:
+    """Tensors of one shape and type in a scratch file, so that memory does not grow with their number."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._like, self._count, self._rows = torch.empty(0, device="meta"), 0, range(0)
+        self._whole: Spool | None = None  # keeps the file open for a view
+
+    def append(self, tensor: Tensor) -> None:
+        self._file.seek(self._count * tensor.nbytes)
+        self._file.write(tensor.cpu().contiguous().view(torch.uint8).numpy().data)
+        self._like, self._count, self._rows = tensor.to("meta"), self._count + 1, range(len(tensor))
+
+    def rows(self, span: slice) -> "Spool":
+        view = copy.copy(self)
+        view._rows, view._whole = self._rows[span], self
+        return view
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Tensor]:
+        for index in range(self._count):
+            self._file.seek(index * self._like.nbytes)
+            tensor = torch.frombuffer(bytearray(self._file.read(self._like.nbytes)), dtype=self._like.dtype)
+            yield tensor.view(self._like.shape)[self._rows.start : self._rows.stop]
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What replay needs of a microbatch of videos, or of a window in longer ones."""
+
+    conditions: list[Condition]
+    chunks: list[Chunk]
+    pixels: Tensor | None = None
+    past: Spool | None = None  # the contexts of the chunks before the window
+    lead: Tensor | None = None  # the latents before it that the decoder remembers
+    cache: KVCache | None = None  # the rollout's own, if it is still there
+    differentiated: tuple[int, ...] | None = None  # the chunks that stand for all; None is all
+
+    def rows(self, span: slice) -> "Recording":
+        chunks = [chunk.map(lambda tensor: tensor[span]) for chunk in self.chunks]
+        pixels, lead = (None if tensor is None else tensor[span] for tensor in (self.pixels, self.lead))
+        past = self.past and self.past.rows(span)
+        return replace(self, conditions=self.conditions[span], chunks=chunks, pixels=pixels, lead=lead, past=past)
+
+    def to(self, device: torch.device) -> "Recording":
+        chunks = [chunk.map(lambda tensor: tensor.to(device, non_blocking=True)) for chunk in self.chunks]
+        return replace(self, chunks=chunks, lead=None if self.lead is None else self.lead.to(device))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    student: Student
+    maker: VideoMaker
+    feature_path: FeaturePath
+    replay_rows: int
+
+    @property
+    def phases(self) -> Phases:
+        return self.feature_path.phases
+
+    def generate(
+        self,
+        conditions: Sequence[Condition],
+        seeds: Sequence[int],
+        exit_index: int | None,
+        lead_in: int = 0,
+        *,
+        keep_past: bool = True,
+        keep_cache: bool = False,
+    ) -> Recording:
+        """A video of the trained length that comes after `lead_in` chunks."""
+        maker, memory = self.maker, getattr(self.feature_path.decoder, "memory", 0)
+        frames = lead_in * maker.schedule.chunk_frames + maker.latent_shape[1]
+        past, lead = Spool() if lead_in and keep_past else None, deque[Tensor](maxlen=memory)
+        with self.phases("rollout"):
+            cache = new_cache(maker.schedule, maker.text(conditions), frames) if keep_cache else None
+            chunks = maker.chunks(conditions, seeds, exit_index, frames, lead_in, cache)
+            for chunk in itertools.islice(chunks, lead_in):
+                lead.extend(chunk.clean.split(1, 2))
+                if past is not None:
+                    past.append(chunk.context)
+            return Recording(list(conditions), list(chunks), None, past, torch.cat([*lead], 2) if lead else None, cache)
+
+    def features(
+        self, videos: Recording, wanted: Collection[str], keep_pixels: bool = False
+    ) -> tuple[Features, Recording]:
+        """With the recording, which holds the pixels if they are to be kept."""
+        latents = joined(videos.chunks)
+        features, pixels = self.feature_path.features(latents, videos.conditions, wanted, keep_pixels, videos.lead)
+        return features, replace(videos, pixels=pixels)
+
+    def predictions(self, videos: Recording, only: Collection[int] | None = None) -> Iterator[Tensor]:
+        """Each chunk's last call, made again. Finish with one before asking for the next."""
+        text = self.maker.text(videos.conditions)
+        return replay(self.student, self.maker.schedule, text, videos.chunks, videos.past or (), only)
+
+    def backward(
+        self, videos: Recording, cotangents: Features, expected: Features, drift: Drift, *, last: bool
+    ) -> None:
+        """Accumulate parameter gradients in stages: features to pixels to latents to parameters."""
+        self.to_parameters(videos, self.to_latents(videos, cotangents, expected, drift), drift, last=last)
+
+    def to_latents(self, videos: Recording, cotangents: Features, expected: Features, drift: Drift) -> Tensor:
+        videos = videos.to(self.student.device)
+        latents, conditions = joined(videos.chunks), videos.conditions
+        return self.feature_path.pull_back(latents, conditions, cotangents, expected, drift, videos.pixels, videos.lead)
+
+    def to_parameters(self, videos: Recording, cotangent: Tensor, drift: Drift, *, last: bool) -> None:
+        videos, cotangent = videos.to(self.student.device), cotangent.to(self.student.device)
+        for rows in batches(range(len(cotangent)), len(cotangent) if videos.cache else self.replay_rows):
+            span = slice(rows[0], rows[-1] + 1)
+            self._replay(videos.rows(span), cotangent[span], drift, last and span.stop == len(cotangent))
+
+    def _replay(self, videos: Recording, cotangent: Tensor, drift: Drift, last: bool) -> None:
+        chunks = videos.chunks
+        order = sorted(videos.differentiated or range(len(chunks)), reverse=videos.cache is not None)
+        with self.phases("replay"):
+            # The factor makes a uniform subset of the chunks unbiased.
+            parts = (cotangent * (len(chunks) / len(order))).split(self.maker.schedule.chunk_frames, 2)
+            made = (
+                rewind(self.student, chunks, videos.cache, order) if videos.cache else self.predictions(videos, order)
+            )
+            for index, prediction in zip(order, made, strict=True):
+                drift.compare("latents", prediction, chunks[index].clean)
+                self.student.backward(prediction, parts[index], last=last and index == order[-1])
