@@ -12,6 +12,8 @@ defaults:
   - override /loss: nystrom
 
 video: {frames: 8, height: 32, width: 32, fps: 16}
+data:
+  frame_rate: follow
 sampler:
   chunk_frames: 4
   # Four steps for clips that the student has never seen, and two for its shapes.
@@ -36,7 +38,7 @@ optimizer:
   warmup: 2
   betas: [0.7, 0.9]
   clip: 1.0
-train:
+match:
   updates: null
 eval:
   every: 0

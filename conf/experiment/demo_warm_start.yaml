@@ -1,5 +1,5 @@
 # @package _global_
-# Flow matching from random weights. Its result is the demo's initial student; `make warm-start` rebuilds it.
+# Flow matching from random weights. Its result is the demo's initial student; `make warm-start` trains another like it.
 defaults:
   - override /data: shapes
   - override /generator: small
@@ -15,6 +15,7 @@ generator:
 sampler: {levels: [1.0, 0.5], chunk_frames: 4}
 loss: {enabled: false, landmarks: 1}
 continuation: {space: latents, clips: 16, levels: uniform}
+adapt: {when: never}
 batch: {micro: 16}
 ema:
   decay: 0.99

@@ -21,5 +21,5 @@ continuation: {space: videomae_v2.24, clips: 32}
 batch: {population: 128, gradient: 128}
 optimizer:
   betas: [0.9, 0.95]
-train:
+match:
   updates: 250

@@ -19,6 +19,10 @@ sampler: {levels: [1.0, 0.5], chunk_frames: 2}
 encoder:
   pixels: {size: 4}
   motion: {size: 4}
+adapt:
+  when: never
+match:
+  updates: null
 loss:
   references: independent
 continuation:

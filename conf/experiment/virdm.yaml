@@ -17,7 +17,7 @@ encoder:
 loss: {prompt_aware: true, floor: 1.0e-7}
 batch: {population: 64, gradient: 64}
 optimizer: {lr: 2.0e-6, schedule: constant, betas: [0.9, 0.95]}
-train:
+match:
   updates: 20
 eval:
   every: 5

@@ -7,7 +7,7 @@ defaults:
 wan: Wan-AI/Wan2.1-T2V-14B-Diffusers
 sampler:
   refine: true
-train:
+match:
   updates: 80
 optimizer:
   horizon: 200

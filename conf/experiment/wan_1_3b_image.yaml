@@ -12,5 +12,3 @@ adapt:                    # the initial weights have never seen a clean frame in
   updates: 100
   levels: uniform
   optimizer: {lr: 1.0e-5}
-train:
-  updates: 250

@@ -11,6 +11,6 @@ encoder:
   wan_latent: {tokens: null, pool: [1, 1, 1]}
 batch: {population: 64, gradient: 64}
 optimizer: {lr: 5.0e-7, schedule: constant}
-train:
+match:
   updates: 100
 eval: {every: 25, videos: 32}

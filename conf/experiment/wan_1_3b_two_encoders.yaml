@@ -4,5 +4,5 @@ defaults:
   - wan_1_3b
   - override /encoder: [vjepa2, videomae_v2]
 
-train:
+match:
   updates: 100

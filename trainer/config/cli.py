@@ -15,8 +15,9 @@ import yaml
 
 from models.errors import ModelError
 from trainer.config.compose import Composition, Model, resolved, validated
-from trainer.config.identity import matches
+from trainer.config.keys import matches
 from trainer.config.load import load_config
+from trainer.config.manual import as_text
 from trainer.config.overrides import CONFIG_NAME, CONFIG_PATH, FILES, SEARCH_PATH, key_of, written
 from trainer.errors import ReportedError, UserError
 
@@ -61,13 +62,15 @@ def command(root: str) -> Callable[[Callable[[list[str]], None]], Callable[..., 
 
 
 def keys_and_defaults(root: str) -> str:
+    if root == "train":
+        return "keys, with the demo's values:\n" + as_text(load_config(["run.dir=runs/NAME"]))
     return "keys and defaults:\n\n" + (files("conf") / f"{root}.yaml").read_text(encoding="utf-8")
 
 
 def _parse(root: str, description: str | None, argv: Sequence[str] | None) -> list[str]:
     parser = argparse.ArgumentParser(
         description=description,
-        epilog=keys_and_defaults(root).replace("%", "%%"),
+        epilog=keys_and_defaults(root).replace("%", "%%") if {"-h", "--help"} & set(argv or sys.argv) else None,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value")
@@ -118,4 +121,4 @@ def options(root: str, model: type[Model], overrides: Sequence[str]) -> tuple[Mo
 
 
 def only_options(root: str, model: type[Model], overrides: Sequence[str]) -> Model:
-    return validated(model, resolved(Composition.of(root, overrides).tree()))
+    return validated(model, resolved(Composition.of(root, overrides).compose().tree))

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from trainer.config.schema import Count, Names, Natural, NonNegative, Positive, Precision, Seed, Settings, Video
+from trainer.config.keys import Count, Names, Natural, NonNegative, Positive, Precision, Seed, Settings
+from trainer.config.schema import Video
 
 Kind = Literal["initial", "last", "ema", "best"]
 

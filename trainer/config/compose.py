@@ -1,20 +1,24 @@
 """Composing with Hydra, and turning the result into typed settings, with errors as one message."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib.resources import files
 from typing import Any, TypeVar
 
 import yaml
 from hydra import compose, initialize_config_dir, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from hydra.types import RunMode
+from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-from trainer.config.identity import flattened
+from trainer.config.keys import flattened
 from trainer.config.overrides import (
     CONFIG_NAME,
     CONFIG_PATH,
@@ -45,6 +49,20 @@ def _if_set(*values: Any) -> Any:
 OmegaConf.register_new_resolver("if_set", _if_set, replace=True)
 
 
+@functools.cache
+def shipped_files() -> frozenset[str]:
+    """By name. Any other file in conf/ is the user's own."""
+    return frozenset((files("conf") / "shipped.txt").read_text(encoding="utf-8").split())
+
+
+@dataclass(frozen=True)
+class Composed:
+    tree: DictConfig  # unresolved, and with Hydra's own section
+    own_keys: set[str]  # that the user's own YAML files set
+    own_choices: list[str]  # their defaults lists
+    loader: Any
+
+
 @dataclass(frozen=True)
 class Composition:
     """All that Hydra is told."""
@@ -54,25 +72,26 @@ class Composition:
     path: str = BUNDLED
 
     @classmethod
-    def of(cls, name: str, overrides: Sequence[str], path: str = BUNDLED, choices_win: bool = True) -> "Composition":
+    def of(cls, name: str, overrides: Sequence[str]) -> "Composition":
         """A primary config elsewhere still finds the bundled groups and experiments."""
-        path = last_text(overrides, CONFIG_PATH) or path
+        path = last_text(overrides, CONFIG_PATH) or BUNDLED
         folders = [BUNDLED] * (path != BUNDLED) + search_path(overrides)
         own = [quoted(o) for o in overrides if key_of(o) not in (CONFIG_NAME, CONFIG_PATH, SEARCH_PATH)]
         implied = [f"{SEARCH_PATH}={written(folders)}"] * bool(folders)
         with explained():
-            implied += chosen_values(overrides) if choices_win else []
+            implied += chosen_values(overrides)
         return cls(last_text(overrides, CONFIG_NAME) or name, implied + own, path)
 
-    def tree(self) -> DictConfig:
-        """Unresolved, and with Hydra's own section."""
+    def compose(self) -> Composed:
         module = self.path.removeprefix("pkg://")
         initialize: Any = initialize_config_dir if module == self.path else initialize_config_module
         shared = GlobalHydra.instance()
         theirs, shared.hydra = shared.hydra, None  # a program that imports us may be a Hydra application too
         try:
             with initialize(module, job_name="train", version_base="1.3"):
-                return compose(self.name, self.overrides, return_hydra_config=True)
+                tree = compose(self.name, self.overrides, return_hydra_config=True)
+                loader = GlobalHydra.instance().config_loader()
+                return Composed(tree, *self._own(loader), loader)
         except UNREADABLE as error:
             if unknown := re.match(r"Could not override '(.+?)'", str(error)):
                 known = [key for key in self._known_keys() if key != unknown[1]]
@@ -81,9 +100,27 @@ class Composition:
         finally:
             GlobalHydra.instance().hydra = theirs
 
+    def _own(self, loader: Any) -> tuple[set[str], list[str]]:
+        """Hydra does not say which file a value came from, so its list of files is read."""
+        repository, keys, choices = loader.repository, set[str](), []
+        loader._process_config_searchpath(
+            self.name, OverridesParser.create().parse_overrides(self.overrides), repository
+        )
+        for used in loader.compute_defaults_list(self.name, self.overrides, RunMode.RUN).defaults:
+            name = used.config_path.removesuffix(".yaml")
+            if name.startswith("hydra/") or (file := repository.load_config(name)) is None:
+                continue
+            if file.path != BUNDLED or name not in shipped_files():
+                values: Any = OmegaConf.to_container(file.config)
+                keys |= flattened(values, f"{used.package}." * bool(used.package)).keys()
+                choices.append(f"{name}: {file.defaults_list}")
+        return keys, choices
+
     def _known_keys(self) -> list[str]:
         kept = [o for o in self.overrides if key_of(o) in ("experiment", SEARCH_PATH) or group_of(o)]
-        tree: Any = OmegaConf.to_container(replace(self, overrides=kept).tree()) if kept != self.overrides else {}
+        if kept == self.overrides:
+            return ["experiment"]
+        tree: Any = OmegaConf.to_container(replace(self, overrides=kept).compose().tree)
         return [*(key for key in flattened(tree) if not key.startswith("hydra.")), "experiment"]
 
 
@@ -107,16 +144,26 @@ def _explanation(error: Exception) -> str:
 
 
 def resolved(tree: DictConfig) -> dict[str, Any]:
-    """Plain values, without Hydra's section."""
-    own = OmegaConf.masked_copy(tree, [str(key) for key in tree if key != "hydra"])
+    """Plain values, without Hydra's section. One that has yet to be given is MISSING."""
     with explained():
-        if missing := sorted(OmegaConf.missing_keys(own)):
-            raise UserError(f"Missing {', '.join(missing)}. Add {missing[0]}=... to the command.")
-        values: Any = OmegaConf.to_container(own, resolve=True)
+        values: Any = OmegaConf.to_container(_own_part(tree), resolve=True)
     return values
 
 
+def links_in(tree: DictConfig) -> list[tuple[str, str]]:
+    """The keys that only repeat another."""
+    raw: Any = OmegaConf.to_container(_own_part(tree))
+    found = {key: re.fullmatch(r"\$\{(\w[\w.]*)\}", str(value)) for key, value in flattened(raw).items()}
+    return [(key, source[1]) for key, source in found.items() if source]
+
+
+def _own_part(tree: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(tree, [str(key) for key in tree if key != "hydra"])
+
+
 def validated(model: type[Model], tree: Mapping[str, Any]) -> Model:
+    if missing := sorted(key for key, value in flattened(tree).items() if value == MISSING):
+        raise UserError(f"Missing {', '.join(missing)}. Add {missing[0]}=... to the command.")
     try:
         return model.model_validate(tree)
     except ValidationError as error:

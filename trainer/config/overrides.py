@@ -11,27 +11,17 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from trainer.config.identity import flattened, matches
+from trainer.config.keys import MODEL, PATH, TEXT, flattened, matches
+from trainer.config.schema import keys_with
 from trainer.errors import UserError
 
-PATHS = ("data.path", "data.validation", "data.cache", "data.root", "data.prompts", "eval.prompts", "run.dir")
-MODELS = ("generator.checkpoint", "*.model", "wan")
+# With the keys of the other commands.
 FILES = (
-    *(*PATHS, *MODELS, "resume", "hydra.run.dir", "sweep.dir"),
-    *("source", "out", "prompts", "extended_prompts", "start", "videos", "model", "vbench"),
+    *keys_with(PATH | MODEL),
+    *("resume", "fork", "hydra.run.dir", "sweep.dir", "source", "out"),
+    *("prompts", "extended_prompts", "start", "videos", "model", "vbench"),
 )
-TEXTS = (
-    *FILES,
-    "data.*_column",
-    "data.default_caption",
-    "captioner.instruction",
-    "negative_prompt",
-    "wandb.name",
-    "wandb.group",
-    "wandb.project",
-    "slurm.time",
-    "name",
-)
+TEXTS = (*FILES, *keys_with(TEXT), "negative_prompt", "slurm.time", "name")
 # Hydra's flags for the primary config travel among the overrides, so that sweeps and batch scripts pass them on.
 CONFIG_NAME, CONFIG_PATH, SEARCH_PATH = "--config-name", "--config-path", "hydra.searchpath"
 ONE_OF = ("data", "generator", "sampler", "codec", "text_encoder", "loss", "optimizer")
@@ -67,15 +57,6 @@ def written(value: Any) -> str:
     return "null" if value is None else repr(value)
 
 
-def uninterpolated(value: Any) -> Any:
-    """With every `${` escaped, so that OmegaConf gives the same text back."""
-    if isinstance(value, Mapping):
-        return {key: uninterpolated(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [uninterpolated(item) for item in value]
-    return re.sub(r"(\\*)\$\{", lambda found: 2 * found[1] + "\\${", value) if isinstance(value, str) else value
-
-
 def value_of(override: str) -> Any:
     try:
         return OverridesParser.create().parse_override(quoted(override)).value()
@@ -97,6 +78,17 @@ def group_of(override: str) -> tuple[str, str] | None:
     group, _, package = key_of(override).partition("@")
     is_choice = group in ONE_OF + SOME_OF and not override.partition("=")[2].startswith("{")
     return (group, package or group) if is_choice else None
+
+
+def values_of(override: str) -> dict[str, Any]:
+    """The keys that an override sets, with their values."""
+    return {key_of(override): None} if override.startswith("~") else flattened({key_of(override): value_of(override)})
+
+
+def is_plain(override: str) -> bool:
+    """Whether it sets a key, and neither chooses an option nor speaks to Hydra."""
+    key = key_of(override)
+    return not group_of(override) and key not in ("experiment", "study") and not key.startswith(("hydra", "--"))
 
 
 def chosen_values(overrides: Sequence[str]) -> Iterator[str]:

@@ -8,32 +8,30 @@ from typing import Any
 
 from hydra.utils import to_absolute_path
 
-from trainer.config.identity import NEUTRAL, flattened, matches
-from trainer.config.legacy import LEGACY_VALUES
-from trainer.config.overrides import CONFIG_PATH, MODELS, PATHS, key_of
+from trainer.config.keys import FREE, MODEL, PATH, assign, flattened, matches
+from trainer.config.overrides import CONFIG_PATH, key_of
+from trainer.config.schema import has, keys_with
 from trainer.storage.files import short_hash, slug
 
 
-def run_folder(experiment: str, overrides: Sequence[str]) -> str:
-    """However a path was spelled. A folder that the first release named by the spelling is still found."""
-    typed, normal = (
-        absolute(f"runs/{_run_name(experiment, o)}") for o in (overrides, list(map(_respelled, overrides)))
-    )
-    return typed if os.path.exists(typed) and not os.path.exists(normal) else normal
+def names_the_run(override: str) -> bool:
+    return not has(key_of(override), FREE) and not key_of(override).startswith("hydra.")
 
 
-def _run_name(experiment: str, overrides: Sequence[str]) -> str:
-    last = {key_of(override): override for override in overrides}
-    deciding = sorted(o for key, o in last.items() if key != "experiment" and not matches(key, NEUTRAL))
-    if not deciding:
-        return slug(experiment)
-    return f"{slug(experiment)}-{slug(' '.join(deciding))}-{short_hash(repr(deciding), 6)}"
+def run_folder(label: str, overrides: Sequence[str]) -> str:
+    """Named by what changes the result, however a path was spelled."""
+    last = {key_of(override): _respelled(override) for override in overrides}
+    deciding = sorted(o for key, o in last.items() if key != "experiment" and names_the_run(o))
+    own = f"-{slug(' '.join(deciding))}-{short_hash(repr(deciding), 6)}" if deciding else ""
+    return absolute(f"runs/{slug(label)}{own}")
 
 
 def _respelled(override: str) -> str:
     key, _, value = override.partition("=")
     value = value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
-    is_path = matches(key_of(key), (*PATHS, *MODELS, CONFIG_PATH)) and value and os.path.exists(absolute(value))
+    is_path = (
+        matches(key_of(key), (*keys_with(PATH | MODEL), CONFIG_PATH)) and value and os.path.exists(absolute(value))
+    )
     return f"{key}={_portable(absolute(value))}" if is_path else override
 
 
@@ -43,27 +41,18 @@ def _portable(path: str) -> str:
     return os.path.relpath(path, here) if Path(path).is_relative_to(here) else path
 
 
-def bank_folder(data: Mapping[str, Any], video: Mapping[str, Any], earlier_homes: Sequence[str]) -> str:
-    """Named by what selects the clips. The first release hashed whole paths, under the project's home of the time."""
-    said = {key: value for key, value in data.items() if (key, value) not in LEGACY_VALUES["data"].items()}
-    selection = {
-        key: value for key, value in sorted(said.items()) if not matches(f"data.{key}", (*NEUTRAL, "data.prompts"))
-    }
+def bank_folder(data: Mapping[str, Any], video: Mapping[str, Any]) -> str:
+    """Named by what selects the clips. A bank's name never changes, so later keys count only when they are on."""
+    unsaid = ["prompts", "frame_rate", *(key for key in ("validation", "mix", "curate", "bounce") if not data.get(key))]
+    selection = {k: v for k, v in sorted(data.items()) if k not in unsaid and not has(f"data.{k}", FREE)}
     label = slug(Path(str(data["path"])).name, 40) if data["path"] else "mix" if data.get("mix") else "shapes"
-
-    def named(home: str) -> str:
-        paths = {k: os.path.join(home, _portable(str(v))) for k, v in selection.items() if v and f"data.{k}" in PATHS}
-        if "mix" in selection:  # without the weights, so that a sweep over them extracts once
-            paths["mix"] = repr([_portable(str(part.get("path"))) for part in _parts(data)])
-        return absolute(
-            f"cache/{label}-{short_hash(repr([list((selection | paths).values()), sorted(video.items())]))}"
-        )
-
-    folders = [named(home) for home in ("", absolute("."), *earlier_homes)]
-    return next(filter(os.path.exists, folders), folders[0])
+    paths = {key: _portable(str(value)) for key, value in selection.items() if value and has(f"data.{key}", PATH)}
+    if "mix" in selection:  # without the weights, so that a sweep over them extracts once
+        paths["mix"] = repr([_portable(part["path"]) for part in _parts(data)])
+    return absolute(f"cache/{label}-{short_hash(repr([list((selection | paths).values()), sorted(video.items())]))}")
 
 
-def moved_homes(was: str, now: str) -> tuple[Path, Path]:
+def _moved_homes(was: str, now: str) -> tuple[Path, Path]:
     """From where a run's folder was and is, where the project around it was and is."""
     old, new = Path(was), Path(absolute(now))
     while old.name and old.name == new.name:
@@ -77,14 +66,14 @@ def relocated(stored: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     was = flat.get("run.dir")
     if not isinstance(was, str) or Path(was).name != Path(absolute(str(folder))).name:
         return tree
-    old, new = moved_homes(was, str(folder))
+    old, new = _moved_homes(was, str(folder))
 
     def moved(value: str) -> str:
         path = Path(value)
         return str(now) if path.is_relative_to(old) and (now := new / path.relative_to(old)).exists() else value
 
     for key, value in flat.items():
-        if isinstance(value, str) and matches(key, PATHS + MODELS):
+        if isinstance(value, str) and has(key, PATH | MODEL):
             assign(tree, key, moved(value))
     for part in _parts(tree.get("data")):
         part["path"] = moved(part["path"])
@@ -107,16 +96,7 @@ def make_absolute(tree: dict[str, Any]) -> None:
     """So that a stored config works from any folder. A model that is no local path is a hub id."""
     for key, value in flattened(tree).items():
         is_path = isinstance(value, str) and value not in ("", "random")
-        if is_path and (matches(key, PATHS) or (matches(key, MODELS) and os.path.exists(absolute(value)))):
+        if is_path and (has(key, PATH) or (has(key, MODEL) and os.path.exists(absolute(value)))):
             assign(tree, key, absolute(value))
     for part in _parts(tree.get("data")):
         part["path"] = absolute(part["path"])
-
-
-def assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    *parents, leaf = key.split(".")
-    for parent in parents:
-        if not isinstance(tree.get(parent), dict):
-            tree[parent] = {}
-        tree = tree[parent]
-    tree[leaf] = value

@@ -1,6 +1,7 @@
 """A run's folder: its one writer, its status, and the first cause of a failure. No torch is needed to read it."""
 
 import os
+import shutil
 import socket
 import uuid
 from collections.abc import Iterable, Iterator
@@ -13,14 +14,15 @@ import yaml
 from filelock import Timeout
 
 from trainer.errors import UserError
-from trainer.storage.files import read_json, remove_partials, write_json, write_text
+from trainer.storage.files import atomic, read_json, remove_partials, short_hash, write_json, write_text
 from trainer.storage.locks import folder_lock, stale_lock_advice
 
 State = Literal["new", "running", "stopped", "finished", "failed", "killed"]
+BANK_MARKER = "bank.json"
 TRAINED = "trained_on.json"
 WRITTEN = (
     *("config.yaml", "status.json", "metrics.jsonl", "summary.json", "report.html"),
-    *("checkpoints", "export", "samples", "FAILED", TRAINED),
+    *("checkpoints", "export", "initial", "samples", "FAILED", TRAINED),
 )
 
 
@@ -35,6 +37,11 @@ class RunFolder:
     def exists(self) -> bool:
         return (self / "config.yaml").is_file()
 
+    @property
+    def has_trained(self) -> bool:
+        """Whether it is a run with settings of its own. Before its first checkpoint, it has nothing to keep."""
+        return self.exists and any(self.path.glob("checkpoints/update_*"))
+
     def status(self) -> dict[str, Any]:
         return read_json(self / "status.json") if (self / "status.json").is_file() else {"state": "new"}
 
@@ -46,7 +53,7 @@ class RunFolder:
             return dict(yaml.safe_load((self / "config.yaml").read_bytes()))
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise UserError(
-                f"{self / 'config.yaml'} is damaged. Run the training command again to rewrite it."
+                f"{self / 'config.yaml'} is damaged. Restore it, or delete it and give the first command again."
             ) from error
 
     def record_config(self, config: dict[str, Any]) -> None:
@@ -70,6 +77,24 @@ class RunFolder:
                 f"{self.path} is not a run, and training there would replace its {', '.join(taken)}. "
                 "Choose another run.dir."
             )
+
+    def _initial(self, named: str) -> Path:
+        return self / "initial" / short_hash(os.path.relpath(named, self.path))
+
+    def kept_initial(self, named: str | None) -> Path | None:
+        """The run's own copy of the initial weights at this path, or at any."""
+        found = [self._initial(named)] if named else sorted((self / "initial").glob("[0-9a-f]*"))
+        return next((folder for folder in found if folder.is_dir()), None)
+
+    def keep_initial(self, named: str, files: Iterable[Path]) -> None:
+        """Exports get replaced, and a run needs its initial weights for good. Hard links take no space."""
+        with atomic(self._initial(named)) as partial:
+            partial.mkdir()
+            for file in files:
+                try:
+                    os.link(file.resolve(), partial / file.name)
+                except OSError:  # on another disk
+                    shutil.copyfile(file, partial / file.name)
 
     def trained_on(self) -> set[str]:
         """The ids of the clips that any update may have used."""
@@ -99,7 +124,7 @@ class RunFolder:
                 reason=None,
                 # Until training starts, a refused command leaves a finished or stopped run as it was.
                 found=status["state"] if status["state"] in ("finished", "stopped") else None,
-                id=status.get("id") or uuid.uuid4().hex[:12],
+                id=status["id"] if str(status.get("id", "")).isalnum() else uuid.uuid4().hex[:12],
                 writer=f"{socket.gethostname()}:{os.getpid()}",
             )
             yield
@@ -117,3 +142,21 @@ class RunFolder:
         except OSError:  # a full disk must not hide the cause
             return True
         return True
+
+
+def require_contained(folder: Path, own_folders: bool = False) -> None:
+    """Refuse links that lead out of a run or an export. A run's maker may keep its `own_folders` on another disk."""
+    home = folder.resolve()
+    # In the hub's cache, a repository's files are links to its blobs.
+    blobs = next((parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"), home)
+    for parent, folders, names in os.walk(home):
+        if Path(parent) == home / "wandb":  # its finished logs link to its own cache, and are never opened again
+            folders[:] = [name for name in folders if "run-" not in name or Path(parent, name).is_symlink()]
+        for link in (path for name in (*folders, *names) if (path := Path(parent, name)).is_symlink()):
+            target = Path(os.path.realpath(link))
+            is_own = own_folders and link.parent == home and target.is_dir()
+            if not (is_own or target.is_relative_to(home) or (target.parent == blobs and blobs.is_dir())):
+                raise UserError(
+                    f"{link} is a link to {target}, outside its folder, and is not followed. "
+                    "Remove it, or add run.trusted=true if you made it."
+                )

@@ -7,7 +7,7 @@ writer leaves nothing half done, and damage shows as a name that no longer fits.
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,12 @@ class TensorStore:
                 with _mapped(shard) as file:
                     self._index |= dict.fromkeys(file.keys(), shard)
         return self._index
+
+    def is_readable(self) -> bool:
+        with suppress(UserError):
+            return self.index is not None
+        self.refresh()
+        return False
 
     def refresh(self) -> None:
         """Notice what other writers added."""

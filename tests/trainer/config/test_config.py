@@ -6,7 +6,7 @@ import yaml
 
 import train
 from tests.helpers import ROOT, refusal
-from trainer.assembly.components import check_components
+from trainer.assembly.blueprint import Blueprint
 from trainer.config.checks import check_training
 from trainer.config.load import load_config
 from trainer.config.stored import stored_config
@@ -20,7 +20,7 @@ STUDIES = [f"+study={file.stem}" for file in sorted((ROOT / "conf/study").glob("
 def test_every_shipped_config_is_valid_and_can_be_stored(choice):
     config = load_config([choice, "generator.checkpoint=random"])
     check_training(config, ranks=1)
-    check_components(config)
+    Blueprint(config).verify()
     assert stored_config(config.plain(), []) == config
 
 
@@ -28,7 +28,7 @@ def test_published_recipe():
     config = load_config(["experiment=wan_1_3b"])
     assert (config.batch.population, config.batch.gradient, config.batch.reference_rows) == (256, 128, 128)
     assert [(e.weight, e.landmarks) for e in config.encoder.values()] == [(10, 256), (1, 1024), (1, 256)]
-    assert (config.optimizer.arguments["betas"], config.optimizer.clip, config.train.updates) == ([0, 0.999], 10, 150)
+    assert (config.optimizer.arguments["betas"], config.optimizer.clip, config.match.updates) == ([0, 0.999], 10, 150)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_stored_config_is_neither_interpolated_nor_trusted():
         stored_config(stored, [])
     stored["codec"]["_target_"] = "models.hub.Path"
     with pytest.raises(UserError, match="not a class defined in"):
-        check_components(stored_config(stored, []))
+        Blueprint(stored_config(stored, [])).verify()
 
 
 def test_own_experiments_and_printing_the_config(tmp_path, capsys):

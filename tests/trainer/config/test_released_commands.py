@@ -1,0 +1,82 @@
+"""tests/data/v*/commands.json hold what each release made of some commands. They are never regenerated."""
+
+import copy
+import json
+from pathlib import Path
+
+import pytest
+
+from models.weights.read import open_weights
+from tests.helpers import ROOT
+from trainer.config.identity import differences
+from trainer.config.keys import flattened, matches
+from trainer.config.load import load_config
+from trainer.config.migrations import migrated
+from trainer.config.stored import stored_config
+from trainer.errors import UserError
+from trainer.storage.run_folder import BANK_MARKER, RunFolder
+
+RELEASED = {v: json.loads((ROOT / f"tests/data/{v}/commands.json").read_text()) for v in ("v1", "v2")}
+EVERY = [pytest.param(one, id=f"{v} {' '.join(one['command'])}") for v, own in RELEASED.items() for one in own]
+
+
+def leave_run(config):
+    """As that release would have left it in the current folder."""
+    config = copy.deepcopy(config)
+    run, bank = Path(config["run"]["dir"]).absolute(), Path(config["data"]["cache"]).absolute()
+    config["run"]["dir"], config["data"]["cache"] = str(run), str(bank)
+    for folder in (run / "checkpoints/update_000001", bank):
+        folder.mkdir(parents=True)
+    (bank / BANK_MARKER).write_text("{}")
+    RunFolder(run).record_config(config)
+    return config
+
+
+def made_by(version, *command):
+    return next(one["config"] for one in RELEASED[version] if tuple(one["command"][: len(command)]) == command)
+
+
+def changed(stored, config):
+    return [
+        key
+        for key in differences(flattened(migrated(stored)), flattened(config.plain()))
+        if not matches(key, ["origin"])
+    ]
+
+
+@pytest.mark.parametrize("released", EVERY)
+def test_a_released_command_finds_its_run_its_bank_and_its_settings(released):
+    stored = leave_run(released["config"])
+    assert changed(stored, load_config(released["command"])) == []
+    assert changed(stored, stored_config(stored, [])) == []
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_only_the_users_own_change_differs_and_a_new_run_gets_todays_settings(version):
+    stored = leave_run(made_by(version, "experiment=demo"))
+    config = load_config(["experiment=demo", "run.dir=runs/demo", "optimizer.lr=0.1"])
+    assert changed(stored, config) == ["optimizer.lr"]
+    assert "data.frame_rate=follow (stored: repeat)" in config.notices[0]
+    assert load_config(["run.dir=new"]).data.frame_rate == "follow"
+
+
+def test_an_old_run_lends_no_setting_to_a_new_one():
+    wanted = load_config(["experiment=virdm"]).optimizer
+    leave_run(made_by("v1", "experiment=wan_1_3b"))
+    assert load_config(["experiment=virdm"]).optimizer == wanted
+
+
+def test_a_bundled_name_never_changes_its_weights():
+    digests = {
+        folder.name: open_weights(f"bundled:{folder.name}").digest() for folder in (ROOT / "models/bundled").iterdir()
+    }
+    assert digests == {"demo_warm_start": "90f2698d4ce798ca", "demo_student": "d45374520b895312"}
+
+
+def test_14b_needs_its_checkpoint_named_unless_it_resumes_a_run_that_went_without():
+    with pytest.raises(UserError, match=r"Missing generator\.checkpoint"):
+        load_config(["experiment=wan_14b"])
+    stored = made_by("v1", "experiment=wan_14b")
+    inherited = stored["generator"] | {"checkpoint": load_config(["experiment=wan_1_3b"]).generator.checkpoint}
+    leave_run(stored | {"generator": inherited, "run": stored["run"] | {"dir": "runs/wan_14b"}})
+    assert load_config(["experiment=wan_14b"]).generator.checkpoint.endswith("ode_init.pt")

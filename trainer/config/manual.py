@@ -1,0 +1,77 @@
+"""The reference of every key, from the schema. `make docs` writes it to docs/keys.md."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
+
+from trainer.config.keys import CONTENTS, FREE, KERNEL, SCORES, Effect, fields_of, flattened
+from trainer.config.schema import Config, has
+
+LABELS = {FREE: "free", CONTENTS: "by contents", SCORES: "scores", KERNEL: "kernel"}
+BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+BOUNDS |= {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+INTRODUCTION = """# Every key
+
+<!-- `make docs` writes this page from trainer/config/schema.py. -->
+
+`python train.py experiment=NAME --cfg job --resolve` prints an experiment's values. A `*` stands for a name of your
+choice. A part with a `_target_` also takes the arguments of its class,
+which its file in `conf/` lists.
+
+| Effect | A change of the key |
+|---|---|
+| free | leaves the result as it is, so it may be made at any resume |
+| by contents | is none while the files hold the same |
+| scores | has the best weights scored again |
+| kernel | makes MMDs incomparable between runs |
+
+Any key that is not free decides the result, and [a resume must allow its change](training.md#changing-a-run).
+"""
+
+
+def _keys() -> Iterator[tuple[str, FieldInfo, bool]]:
+    """With whether each heads a section."""
+    fields = {name: field for name, field in fields_of(Config) if field.description}
+    for name, field in fields.items():
+        yield name, field, "." not in name and any(other.startswith(f"{name}.") for other in fields)
+
+
+def _kind(schema: Mapping[str, Any]) -> str:
+    if "anyOf" in schema:
+        return " or ".join(map(_kind, schema["anyOf"]))
+    if "enum" in schema or "const" in schema:
+        return ", ".join(f"`{value}`" for value in schema.get("enum") or [schema["const"]])
+    bounds = ", ".join(f"{sign} {schema[name]:g}" for name, sign in BOUNDS.items() if name in schema)
+    names = {"array": "list", "object": "mapping", "string": "text", "boolean": "flag"}
+    return f"{names.get(kind := schema.get('type', 'object'), kind)} {bounds}".strip()
+
+
+def as_markdown() -> str:
+    lines, header = [INTRODUCTION], "| Key | Takes | Meaning | Effect |\n|---|---|---|---|"
+    lines.append(header)
+    for name, field, is_section in _keys():
+        if is_section:
+            lines += [f"\n## {name}\n\n{field.description}.\n", header]
+            continue
+        limits = [one for one in field.metadata if not isinstance(one, Effect)]
+        annotated: Any = Annotated[field.annotation, None, *limits]
+        kind = _kind(TypeAdapter(annotated).json_schema())
+        effects = ["free"] if has(name, FREE) else [label for effect, label in LABELS.items() if has(name, effect)]
+        lines.append(f"| `{name}` | {kind} | {field.description} | {', '.join(effects)} |")
+    return "\n".join(lines) + "\n"
+
+
+def as_text(config: Config) -> str:
+    values = flattened(config.plain())
+    return "\n".join(
+        f"\n# {field.description}"
+        if is_section
+        else f"{name}={values.get(name, '')!s:.40}".ljust(45) + f"  # {field.description}"
+        for name, field, is_section in _keys()
+    )
+
+
+if __name__ == "__main__":
+    print(as_markdown(), end="")

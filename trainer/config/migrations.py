@@ -1,0 +1,83 @@
+"""Bringing the stored settings of runs, exports and checkpoints up to today's layout.
+
+A new key gets a step here with the value that keeps the old behaviour. A changed default needs none.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from trainer.config.keys import flattened, matches, section
+from trainer.errors import UserError
+
+Tree = dict[str, Any]
+ADAMW = "trainer.update.optimizers.AdamW"
+# Settings before version 3 do not say what the user chose. These defaults have moved since, and no others.
+MOVED = (
+    *("adapt", "match", "train.updates", "generator", "sampler.levels", "sampler.context_sigma", "encoder", "judge"),
+    *("optimizer", "loss.by_exit", "loss.floor", "batch.gradient", "eval", "data.frame_rate", "data.cache", "wan"),
+    "prompt_encoder.model",
+    "captioner",
+)
+LINKS = {
+    "wan": ("codec.model", "text_encoder.model", "generator.checkpoint", "encoder.wan_latent.model"),
+    "adapt.updates": ("adapt.optimizer.horizon",),
+    "long.frames": ("eval.frames",),
+}
+
+
+def _fill(tree: Tree, added: Tree) -> None:
+    for name, values in added.items():
+        if isinstance(own := tree.setdefault(name, values), dict):
+            tree[name] = own | {key: value for key, value in values.items() if key not in own}
+
+
+def _to_version_2(tree: Tree) -> None:
+    rates = {"lr": 2.5e-6, "final_lr": None, "schedule": "cosine", "warmup": 0, "horizon": 100, "clip": 10.0}
+    optimizer = {"_target_": ADAMW, **rates, "betas": [0.0, 0.999], "eps": 1e-8, "weight_decay": 0.0}
+    adapt = {"when": "never", "reach": 0.5, "updates": 100, "clips": 16, "levels": "schedule", "eval_every": 0}
+    added = {
+        "data": {"validation": None, "mix": None, "curate": False, "bounce": False, "prompts": None},
+        "captioner": {"enabled": False, "model": "none", "frames": 4, "instruction": "", "max_tokens": 120},
+        "eval": {"prompts": None, "frames": None},
+        "sampler": {"span": None},
+        "batch": {"chunks": None, "immediate": False},
+        "picture": {"share": 0.0},
+        "long": {"frames": None},
+        "loss": {"kernel": "gaussian", "by_exit": False},
+        "optimizer": {"_target_": ADAMW},
+        "adapt": adapt | {"optimizer": optimizer},
+    }
+    _fill(tree, added)
+
+
+def _to_version_3(tree: Tree) -> None:
+    wan = section(tree, "codec").get("model", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers")
+    _fill(tree, {"wan": wan, "run": {"trusted": False}, "data": {"frame_rate": "repeat"}, "match": {"updates": None}})
+    flat = flattened(tree)
+    links = [[key, source] for source, keys in LINKS.items() for key in keys if flat.get(key, "") == flat.get(source)]
+    tree["origin"] = {"chosen": [key for key in flat if not matches(key, MOVED)], "choices": None, "links": links}
+
+
+STEPS = (_to_version_2, _to_version_3)
+VERSION = 1 + len(STEPS)
+
+
+def migrated(stored: Mapping[str, Any]) -> Tree:
+    """Settings without a version take every step. Those only add what is lacking."""
+    tree, version = copy.deepcopy(dict(stored)), stored.get("version", 1)
+    if not isinstance(version, int) or not 1 <= version <= VERSION:
+        raise UserError(f"The settings have version {version}, which needs a newer reelmatch. Upgrade.")
+    _require_plain_names(tree)
+    for step in STEPS[version - 1 :]:
+        step(tree)
+    return tree | {"version": VERSION}
+
+
+def _require_plain_names(tree: Mapping[Any, Any]) -> None:
+    """With a dot in a name, two settings would have one key."""
+    for name, value in tree.items():
+        if "." in str(name):
+            raise UserError(f"Invalid settings. The name {name} has a dot in it. Rename it.")
+        if isinstance(value, Mapping):
+            _require_plain_names(value)

@@ -1,3 +1,0 @@
-_target_: models.text.transformer.SentenceEncoder
-model: google/siglip2-so400m-patch14-384
-positions: 64
