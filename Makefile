@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAUNCH := $(BIN)/accelerate launch --quiet --config_file conf/accelerate/one_process.yaml
 
-.PHONY: install demo test test-slow lint gpu-check warm-start
+.PHONY: install demo test test-slow lint gpu-check warm-start docs
 
 install: .venv/.installed
 
@@ -29,8 +29,11 @@ lint: install
 gpu-check: install
 	$(BIN)/python -m scripts.gpu_check $(ARGS)
 
-# The demo's initial student. The run's settings name local folders, so they are not shipped.
+docs: install
+	$(BIN)/python -m trainer.config.manual > docs/keys.md
+	$(BIN)/python -m trainer.tracking.goals > docs/scores.md
+
+# A student like the demo's. Stored runs depend on the bundled ones, so a new one ships only under a new name.
 warm-start: install
 	$(LAUNCH) train.py experiment=demo_warm_start
 	$(BIN)/python -m scripts.export source=runs/demo_warm_start weights=ema dtype=float16 out=runs/warm_start overwrite=true
-	cp runs/warm_start/config.json runs/warm_start/*.safetensors models/bundled/demo_student/

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from models.errors import ModelError
 RANDOM = "random"  # the explicit request for untrained weights; never a fallback
 MODEL_FILES = ("*.json", "*.safetensors", "*.model", "vocab.txt")
 WHOLE_DIGEST_BYTES = 2 << 30
+BUILDING = threading.RLock()  # seeding and the libraries' loaders change torch's global state for a moment
 
 
 def locate(model: str, subfolder: str = "", files: Sequence[str] = MODEL_FILES) -> Path:
@@ -100,7 +102,10 @@ def digest_json(value: Any) -> str:
 
 def shards_in(index: Path) -> list[Path]:
     try:
-        return [index.parent / name for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
+        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+        if any(Path(name).name != name for name in names):
+            raise ModelError(f"{index} names files outside its folder, which are not read. Export it again.")
+        return [index.parent / name for name in names]
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{index} is damaged. Download or export it again.") from error
 
@@ -115,7 +120,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Initialise modules reproducibly without disturbing the global random state."""
-    with torch.random.fork_rng(devices=[]):
+    with BUILDING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
@@ -162,10 +167,13 @@ class Pretrained:
 
         try:
             if self.folder is None:
-                return AutoConfig.for_model(**self.architecture | changes)
-            return AutoConfig.from_pretrained(self.folder, trust_remote_code=False, **changes)
+                config = AutoConfig.for_model(**self.architecture | changes)
+            else:
+                config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False, **changes)
         except (OSError, ValueError) as error:
             raise ModelError(f"{self.name} has no config that transformers can read: {error}") from error
+        config._attn_implementation = None  # a config could name a kernel to fetch from the hub, and run
+        return config
 
     def load(
         self,
@@ -181,11 +189,11 @@ class Pretrained:
         """
         if self.folder is None:
             with seeded(0):
-                model = auto_class.from_config(config, dtype=dtype, **options)
+                model = auto_class.from_config(config, dtype=dtype, trust_remote_code=False, **options)
             return model.to(device or model.device).eval().requires_grad_(False)
-        options |= {"device_map": device} if device else {}
+        options |= {"trust_remote_code": False} | ({"device_map": device} if device else {})
         try:
-            with _quiet_transformers():
+            with BUILDING, _quiet_transformers():
                 model, report = auto_class.from_pretrained(
                     self.folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
                 )

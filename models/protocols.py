@@ -1,7 +1,8 @@
 """The kinds of network. A new one is a class like these and a YAML file with `_target_`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, Protocol, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -14,11 +15,14 @@ FrameObserver = Callable[[slice, Tensor], None]
 
 
 class Generator(Protocol):
-    def __call__(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
+    def __call__(
+        self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False, **inputs: Any
+    ) -> Tensor:
         """Predict `noise - clean` for the chunk at the cache's position.
 
         `timestep` is [batch]. A class that sets `takes_frame_timesteps` is given [batch, frames] beside a picture.
         With `write`, record the chunk as the past instead; the result is then meaningless.
+        Each of `inputs` is [batch, latent frames, time stride, ...]. A prompt that is no clip's caption has none.
         """
 
 
@@ -77,6 +81,26 @@ class Decoder(Frozen, Protocol):
 
 class Codec(Decoder, Protocol):
     def encode(self, videos: Tensor) -> Tensor: ...
+
+
+@runtime_checkable
+class FittedCodec(Protocol):
+    """A codec that is a module, and learns from the training clips before anything is encoded."""
+
+    def fit(self, clips: Sequence[Tensor], state: dict[str, Tensor]) -> Iterator[float]:
+        """Train on uint8 [frames, rows, columns, 3] clips, yielding the share that is done after each step.
+
+        `state` is its own to fill. After an interruption it comes back with the weights, as both were at a yield.
+        """
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+class InputReader(Protocol):
+    def __call__(self, source: Path, frames: Sequence[int]) -> Tensor:
+        """[frames, ...]: a further input of the generator, at these frames of a clip's file."""
 
 
 class TextEncoder(Protocol):

@@ -1,8 +1,9 @@
-"""The one rollout that serves training, evaluation and generation, and its replay."""
+"""The one session that serves training, evaluation and generation, a chunk a step, and its replay."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,8 @@ from torch import Tensor
 from models.kv_cache import KVCache
 from models.protocols import Generator
 from models.schedule import Schedule
+
+Inputs = Mapping[str, Tensor]  # the generator's further inputs by name, each [batch, latent frames, ...]
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,12 @@ class Chunk:
     sigma: Tensor  # [batch], or [batch, frames] with 0 on a given picture
     clean: Tensor  # its prediction
     context: Tensor  # what later chunks attend to
+    inputs: Inputs = field(default_factory=dict)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Chunk":
-        clean = function(self.clean)
+        clean, inputs = function(self.clean), {name: function(one) for name, one in self.inputs.items()}
         context = clean if self.context is self.clean else function(self.context)
-        return Chunk(function(self.noisy), function(self.sigma), clean, context)
+        return Chunk(function(self.noisy), function(self.sigma), clean, context, inputs)
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,22 @@ class Pictures:
     present: Tensor  # [batch]; the other rows of `latents` are 0
 
 
-class Contexts(Protocol):
-    def __len__(self) -> int: ...
+class Noise:
+    """One random stream for each video of a batch, whatever batch or device it is made on."""
 
-    def __iter__(self) -> Iterator[Tensor]: ...
+    def __init__(
+        self, seeds: Sequence[int], shape: Sequence[int], device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.streams = [torch.Generator().manual_seed(seed) for seed in seeds]
+        self.shape = tuple(shape)  # of one draw for one video
+        self.device = device
+        self.dtype = dtype
+
+    def __call__(self) -> Tensor:
+        noise = torch.empty((len(self.streams), *self.shape), pin_memory=self.device.type == "cuda")
+        for row, stream in zip(noise, self.streams, strict=True):
+            row.normal_(generator=stream)
+        return noise.to(self.device, non_blocking=True).to(self.dtype)
 
 
 def add_noise(clean: Tensor, noise: Tensor, sigma: Tensor | float) -> Tensor:
@@ -58,14 +74,19 @@ def clamped(sigma: Tensor, frames: int, present: Tensor) -> Tensor:
     return levels
 
 
-def denoise(generator: Generator, noisy: Tensor, sigma: Tensor, cache: KVCache) -> Tensor:
-    velocity = generator(noisy, 1000 * sigma, cache)
+def denoise(generator: Generator, noisy: Tensor, sigma: Tensor, cache: KVCache, **inputs: Any) -> Tensor:
+    velocity = generator(noisy, 1000 * sigma, cache, **inputs)
     return noisy - spread(sigma) * velocity.to(noisy.dtype)
 
 
 @torch.no_grad()
-def remember(generator: Generator, latents: Tensor, cache: KVCache) -> None:
-    generator(latents, latents.new_zeros(len(latents)), cache, write=True)
+def remember(generator: Generator, latents: Tensor, cache: KVCache, **inputs: Tensor) -> None:
+    generator(latents, latents.new_zeros(len(latents)), cache, write=True, **inputs)
+
+
+def in_parts(latents: Tensor, inputs: Inputs, frames: int) -> Iterator[tuple[Tensor, Inputs]]:
+    for index, part in enumerate(latents.split(frames, 2)):
+        yield part, {name: one[:, index * frames : (index + 1) * frames] for name, one in inputs.items()}
 
 
 def new_cache(schedule: Schedule, text: Tensor, frames: int) -> KVCache:
@@ -74,42 +95,59 @@ def new_cache(schedule: Schedule, text: Tensor, frames: int) -> KVCache:
     return KVCache(text, schedule.window, schedule.sink, schedule.span)
 
 
-@torch.no_grad()
-def rollout(
-    generator: Generator,
-    schedule: Schedule,
-    text: Tensor,
-    noise: Callable[[], Tensor],
-    chunks: int,
-    *,
-    exit_index: int | None = None,
-    prefix: Tensor | None = None,
-    pictures: Pictures | None = None,
-    lead_in: int = 0,
-    cache: KVCache | None = None,
-) -> Iterator[Chunk]:
-    """Yield the chunks of a batch of videos. Without an exit, every step runs, as at inference.
+class Session:
+    """A batch of videos of up to `frames` latent frames. With a window, its memory does not grow with them."""
 
-    `prefix` holds clean latents for the videos to continue from. The first `lead_in` chunks ignore the exit.
-    A caller that wants the `cache` afterwards passes an empty one.
-    """
-    given = 0 if prefix is None else prefix.shape[2]
-    cache = cache or new_cache(schedule, text, given + chunks * schedule.chunk_frames)
-    for part in () if prefix is None else prefix.split(schedule.chunk_frames, 2):
-        remember(generator, part, cache)
+    def __init__(
+        self, generator: Generator, schedule: Schedule, text: Tensor, noise: Callable[[], Tensor], frames: int
+    ) -> None:
+        self.generator, self.schedule, self.noise, self.frames = generator, schedule, noise, frames
+        self.cache = new_cache(schedule, text, frames)
+        # The frames that the next chunk attends to, to write them again under a new text.
+        self._sink: list[tuple[Tensor, Inputs]] = []
+        recent = None if schedule.window is None else schedule.window - schedule.chunk_frames - schedule.sink
+        self._recent = deque[tuple[Tensor, Inputs]](maxlen=recent)
+        self._unwritten: list[tuple[Tensor, Inputs]] = []  # nothing is written that no chunk follows
 
-    for index in range(chunks):
-        own_exit, held = None if index < lead_in else exit_index, pictures if cache.position == 0 else None
+    def observe(self, latents: Tensor, inputs: Inputs) -> None:
+        """Take clean latents as the videos' next frames."""
+        self._unwritten += in_parts(latents, inputs, self.schedule.chunk_frames)
+        for frame in in_parts(latents, inputs, 1):
+            (self._sink if len(self._sink) < self.schedule.sink else self._recent).append(frame)
+
+    @torch.no_grad()
+    def step(
+        self,
+        inputs: Inputs,
+        text: Tensor | None = None,
+        *,
+        exit_index: int | None = None,
+        pictures: Pictures | None = None,
+    ) -> Chunk:
+        """The next chunk, under a new `text` if there is one. Without an exit, every step runs, as at inference."""
+        schedule = self.schedule
+        if text is not None:
+            self._start_afresh(text)
+        while self._unwritten:
+            latents, own = self._unwritten.pop(0)
+            remember(self.generator, latents, self.cache, **own)
+        held = pictures if self.cache.position == 0 else None
         clean = None if held is None else F.pad(held.latents, (0, 0, 0, 0, 0, schedule.chunk_frames - 1))
-        for level in schedule.steps(cache.position == 0, own_exit):
-            noisy, sigma = _noised(clean, noise(), level, held)
-            clean = denoise(generator, noisy, sigma, cache)
+        for level in schedule.steps(self.cache.position == 0, exit_index):
+            noisy, sigma = _noised(clean, self.noise(), level, held)
+            clean = denoise(self.generator, noisy, sigma, self.cache, **inputs)
         assert clean is not None
-        is_noisy = schedule.context_sigma > 0 and (own_exit is not None or schedule.refine)
-        context = _noised(clean, noise(), schedule.context_sigma, held)[0] if is_noisy else clean
-        yield Chunk(noisy, sigma, clean, context)
-        if index + 1 < chunks:
-            remember(generator, context, cache)
+        is_noisy = schedule.context_sigma > 0 and (exit_index is not None or schedule.refine)
+        context = _noised(clean, self.noise(), schedule.context_sigma, held)[0] if is_noisy else clean
+        self.observe(context, inputs)
+        return Chunk(noisy, sigma, clean, context, inputs)
+
+    def _start_afresh(self, text: Tensor) -> None:
+        self.cache, self._unwritten = new_cache(self.schedule, text, self.frames), []
+        if visible := [*self._sink, *self._recent]:
+            inputs = {name: torch.cat([own[name] for _, own in visible], 1) for name in visible[0][1]}
+            latents = torch.cat([frame for frame, _ in visible], 2)
+            self._unwritten += in_parts(latents, inputs, self.schedule.chunk_frames)
 
 
 def _noised(clean: Tensor | None, noise: Tensor, level: float, pictures: Pictures | None) -> tuple[Tensor, Tensor]:
@@ -124,25 +162,23 @@ def _noised(clean: Tensor | None, noise: Tensor, level: float, pictures: Picture
 
 def replay(
     generator: Generator,
-    schedule: Schedule,
-    text: Tensor,
+    cache: KVCache,
+    past: Iterable[tuple[Tensor, Inputs]],
     chunks: list[Chunk],
-    past: Contexts = (),
     only: Collection[int] | None = None,
 ) -> Iterator[Tensor]:
-    """Repeat each chunk's last call, or those of `only` some, on its kept input and context. Yields the predictions.
+    """Repeat each chunk's last call, or those of `only` some, on an empty cache. Yields the predictions.
 
-    `past` holds the contexts of earlier chunks. Run the backward pass of one prediction before asking for the next.
+    `past` is all that came before them. Run the backward pass of one prediction before asking for the next.
     """
-    frames = len(past) * schedule.chunk_frames + sum(chunk.noisy.shape[2] for chunk in chunks)
-    cache, wanted = new_cache(schedule, text, frames), range(len(chunks)) if only is None else only
-    for context in past:
-        remember(generator, context.to(text.device), cache)
+    wanted = range(len(chunks)) if only is None else only
+    for context, inputs in past:
+        remember(generator, context.to(cache.text.device), cache, **inputs)
     for index, chunk in enumerate(chunks[: max(wanted) + 1]):
         if index in wanted:
-            yield denoise(generator, chunk.noisy, chunk.sigma, cache)
+            yield denoise(generator, chunk.noisy, chunk.sigma, cache, **chunk.inputs)
         if index < max(wanted):
-            remember(generator, chunk.context, cache)
+            remember(generator, chunk.context, cache, **chunk.inputs)
 
 
 def rewind(generator: Generator, chunks: list[Chunk], cache: KVCache, order: Iterable[int]) -> Iterator[Tensor]:
@@ -150,9 +186,10 @@ def rewind(generator: Generator, chunks: list[Chunk], cache: KVCache, order: Ite
 
     A call overwrites its own chunk's keys, so the `order` must fall. The cache must hold the whole video.
     """
+    last = cache.position
     for index in order:
-        cache.position = sum(chunk.noisy.shape[2] for chunk in chunks[:index])
-        yield denoise(generator, chunks[index].noisy, chunks[index].sigma, cache)
+        cache.position = last - sum(chunk.noisy.shape[2] for chunk in chunks[index:-1])
+        yield denoise(generator, chunks[index].noisy, chunks[index].sigma, cache, **chunks[index].inputs)
 
 
 def joined(chunks: list[Chunk]) -> Tensor:

@@ -42,6 +42,10 @@ class TokenEncoder:
             "dtype": self.dtype,
         }
 
+    @property
+    def width(self) -> int:
+        return int(self.source.config().get_text_config().hidden_size)
+
     def encode(self, texts: Iterable[str], device: torch.device) -> Iterator[Tensor]:
         tokenizer, network = self._tokenizer(), self._network(device)
         # One text at a time, so that an embedding never depends on its neighbours' padding.

@@ -18,8 +18,9 @@ from models.errors import ModelError
 from models.hub import digest_files, digest_json, locate, read_config, shards_in
 from models.weights.wan import wan_layout
 
-EXPORT_VERSION = 2  # 1 has local paths in its config
+EXPORT_VERSION = 3  # 1 has local paths in its config; 2 has no codec, and no digests of its files
 SETTINGS_FILE = "reelmatch.json"
+CODEC_FILE = "codec.safetensors"
 SETTINGS_KEY = "reelmatch"  # the same settings inside a single file
 BUNDLED = "bundled:"
 SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}\.")
@@ -38,6 +39,7 @@ class Weights:
     files: tuple[Path, ...] = ()
     key: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # what an export says of itself
+    codec: Mapping[str, Tensor] = field(default_factory=dict)  # the weights of a codec that was fitted for it
 
     def digest(self) -> str:
         return digest_json([digest_files(self.files), self.key, self.architecture])
@@ -71,7 +73,8 @@ def open_weights(checkpoint: str, key: str | None = None, layout: Layout = wan_l
     settings = _settings(path, content)
     config = settings.get("architecture") or (read_config(path) if (path / "config.json").is_file() else {})
     tensors, implied = layout(chosen, config, checkpoint)
-    return Weights(tensors, implied | settings.get("architecture", {}), checkpoint, tuple(files), key, settings)
+    codec = _read_file(path / CODEC_FILE) if settings and (path / CODEC_FILE).is_file() else {}
+    return Weights(tensors, implied | settings.get("architecture", {}), checkpoint, tuple(files), key, settings, codec)
 
 
 def read_settings(checkpoint: str) -> dict[str, Any]:

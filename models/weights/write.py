@@ -1,7 +1,7 @@
 """Writing generator weights for other tools."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
+from models.hub import digest_files
 from models.weights.names import to_original, to_self_forcing
-from models.weights.read import EXPORT_VERSION, SETTINGS_FILE, SETTINGS_KEY, Weights
+from models.weights.read import CODEC_FILE, EXPORT_VERSION, SETTINGS_FILE, SETTINGS_KEY, Weights
 
 SHARD_BYTES = 5 << 30
 WAN_CLASS = "WanTransformer3DModel"
@@ -21,14 +22,16 @@ STEM = "diffusion_pytorch_model"
 DIFFUSERS_FILES = (
     SETTINGS_FILE,
     "config.json",
+    CODEC_FILE,
     f"{STEM}-*-of-*.safetensors",
     f"{STEM}.safetensors.index.json",
     f"{STEM}.safetensors",
 )
 
 
-def _settings_text(weights: Weights) -> str:
-    own = {"format_version": EXPORT_VERSION, "architecture": weights.architecture}
+def _settings_text(weights: Weights, files: Iterable[Path] = ()) -> str:
+    digests = {file.name: digest_files([file]) for file in sorted(files)}
+    own = {"format_version": EXPORT_VERSION, "architecture": weights.architecture, "files": digests}
     return json.dumps(weights.settings | own, indent=2) + "\n"
 
 
@@ -86,7 +89,14 @@ def write_diffusers(
             folder / f"{STEM}.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": weight_map}
         )
     _write_json(folder / "config.json", {"_class_name": class_name, **weights.architecture})
-    (folder / SETTINGS_FILE).write_text(_settings_text(weights), encoding="utf-8")
+    if weights.codec:
+        _write_one_file({name: _owned(tensor, None) for name, tensor in weights.codec.items()}, folder / CODEC_FILE, {})
+    (folder / SETTINGS_FILE).write_text(_settings_text(weights, written_files(folder)), encoding="utf-8")
+
+
+def written_files(folder: Path) -> list[Path]:
+    """Those under the names that an export has beside its settings."""
+    return [file for pattern in DIFFUSERS_FILES[1:] for file in folder.glob(pattern)]
 
 
 def write_self_forcing(generator: Weights, ema: Weights, file: Path, dtype: torch.dtype | None = None) -> None:
@@ -113,9 +123,13 @@ def write_comfyui(weights: Weights, file: Path, dtype: torch.dtype | None = None
 
 def write_comfyui_lora(adapter: Mapping[str, Tensor], file: Path) -> None:
     """From diffusers' names. Without an alpha ComfyUI scales by 1, and the scale is already in B."""
-    tensors = {
-        f"diffusion_model.{to_original(n.removeprefix('transformer.'))}": _owned(t, None) for n, t in adapter.items()
-    }
+    write_adapter(
+        {f"diffusion_model.{to_original(n.removeprefix('transformer.'))}": t for n, t in adapter.items()}, file
+    )
+
+
+def write_adapter(adapter: Mapping[str, Tensor], file: Path) -> None:
+    tensors = {name: _owned(tensor, None) for name, tensor in adapter.items()}
     _write_one_file(tensors, file, {SETTINGS_KEY: json.dumps({"format_version": EXPORT_VERSION})})
 
 

@@ -6,8 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from models.generators.causal_wan import CausalWan
 from models.kv_cache import KVCache
-from models.noise import Noise
-from models.rollout import joined, remember, rollout
+from models.rollout import Noise, Session, joined, remember
 from models.schedule import Schedule
 from models.weights.read import open_weights
 from tests.helpers import CPU
@@ -86,7 +85,9 @@ def calls(schedule, exit_index):
         cache.advance(latents.shape[2] * write)
         return latents
 
-    list(rollout(generator, schedule, torch.zeros(1), lambda: torch.randn(1, 1, 3, 1, 1), 2, exit_index=exit_index))
+    session = Session(generator, schedule, torch.zeros(1), lambda: torch.randn(1, 1, 3, 1, 1), 6)
+    for _ in range(2):
+        session.step({}, exit_index=exit_index)
     return seen
 
 
@@ -105,7 +106,8 @@ def test_a_video_does_not_depend_on_its_batch():
 
     def videos(rows):
         noise = Noise(rows, (16, 3, 4, 4), CPU, torch.float64)
-        return joined(list(rollout(model, Schedule(), text[rows], noise, 2)))
+        session = Session(model, Schedule(), text[rows], noise, 6)
+        return joined([session.step({}) for _ in range(2)])
 
     torch.testing.assert_close(videos([0, 1, 2])[1:2], videos([1]))
 

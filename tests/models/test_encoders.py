@@ -18,8 +18,8 @@ from models.errors import ModelError
 from models.text.transformer import SentenceEncoder, TokenEncoder
 from tests.helpers import CPU, ROOT, metrics, smoke_config, train_smoke
 from tests.small_models import encoder_overrides
-from trainer.assembly.components import instantiate
-from trainer.assembly.untrained import untrained_config
+from trainer.assembly.blueprint import Blueprint
+from trainer.assembly.untrained import untrained
 
 MEAN, DEVIATION = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_DEVIATION))
 
@@ -27,7 +27,7 @@ MEAN, DEVIATION = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_ME
 @pytest.mark.parametrize("name", sorted(file.stem for file in (ROOT / "conf/encoder").glob("*.yaml")))
 def test_contract(name, small_models):
     config = smoke_config(f"encoder=[{name}]", *encoder_overrides(small_models, name))
-    encoder = instantiate(name, config.encoder[name])
+    encoder = Blueprint(config).build(f"encoder.{name}")
     videos = torch.rand((3, 3, 9, 40, 48) if encoder.reads == "pixels" else (3, 16, 3, 4, 6), requires_grad=True)
     outputs = encoder(videos)
 
@@ -45,9 +45,9 @@ def test_contract(name, small_models):
 
 @pytest.mark.parametrize(("name", "tokens"), [("dinov3", 1024), ("vjepa2", 1024), ("videomae_v2", 1280)])
 def test_full_size_features_on_the_meta_device(name, tokens):
-    config = untrained_config(["experiment=wan_1_3b"], 1)
+    blueprint = untrained(["experiment=wan_1_3b"], 1)
     with torch.device("meta"):
-        encoder = instantiate(name, config.encoder[name])
+        encoder = blueprint.build(f"encoder.{name}")
     assert encoder(torch.empty(1, 3, 81, 480, 832, device="meta"))[0].shape == (1, tokens, 1024)
 
 
