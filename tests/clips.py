@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from trainer.data import shapes
-from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.writing import write_mp4
 
 
 def grey_ramp(count, rows=32, columns=32):

@@ -20,6 +20,7 @@ TRAIN, HELD_OUT = "train", "heldout"
 MIN_CLIPS = 2  # on each side of the split; an unbiased MMD needs a pair
 FEW_HELD_OUT = 4  # held out whatever the share, if that is no more than a third
 MAX_SCORED = 1024  # held-out clips
+FLATTERS = "held-out scores will flatter the model"
 MIN_VIDEOS = 5  # for a split by video
 
 
@@ -128,7 +129,7 @@ def _held_out(clips: list[Clip], data: Data, taken: dict[str, bool]) -> tuple[li
     # The latest clips of each video in proportion, leaving every video its first.
     lateness = [((index + 0.5) / len(video), clip) for video in videos for index, clip in enumerate(video) if index]
     held = [clip for _, clip in sorted(lateness, key=lambda pair: -pair[0])[:wanted]]
-    return held, f"by time range, as there are only {len(families)} videos; held-out scores will flatter the model"
+    return held, f"by time range, as there are only {len(families)} videos; {FLATTERS}"
 
 
 def _interleaved(clips: list[Clip]) -> list[Clip]:

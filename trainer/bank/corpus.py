@@ -12,6 +12,7 @@ from losses.protocols import Target
 from trainer.networks.conditions import Condition, ConditionSource
 
 LATENTS = "latents"  # the entry that holds a clip's own latents
+CHANGES, PATCHES = "statistics.changes", "statistics.patches"
 
 
 class Corpus(Protocol):

@@ -24,7 +24,7 @@ from trainer.data.video.decoding import Frames, UnusableError
 from trainer.data.video.reading import read_cuts, to_frames, to_pixels
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition
-from trainer.networks.features import FeatureExtractor, Features, reads_text
+from trainer.networks.features import FeatureExtractor, Features, fingerprint_of, reads_text
 from trainer.networks.visits import on_device
 from trainer.runtime.precision import DTYPES, master_dtype
 from trainer.runtime.ranks import cores_per_rank
@@ -46,6 +46,7 @@ class ClipEncoder:
     extractor: FeatureExtractor
     codec: Codec
     device: torch.device
+    keeps_latents: bool = False
 
     @cached_property
     def by_caption(self) -> list[str]:
@@ -63,11 +64,11 @@ class ClipEncoder:
             layer = entry.rpartition(".")[2] if len(encoder.outputs) > 1 else encoder.outputs[0]
             found[entry] = by_encoder[id(encoder)] | common | {"layer": layer, "precision": config.precision.encoders}
         on_latents = [entry for entry, encoder in self.extractor.entries.items() if encoder.reads == "latents"]
-        if config.needs_latents:
+        if self.keeps_latents:
             found[LATENTS] = dict(common)
             on_latents.append(LATENTS)
         for entry in on_latents:
-            found[entry]["codec"] = self.codec.fingerprint() | {"precision": config.precision.codec}
+            found[entry]["codec"] = fingerprint_of(self.codec) | {"precision": config.precision.codec}
         return found
 
     @torch.no_grad()

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -16,11 +16,12 @@ from models.hub import digest_json
 from models.protocols import Fingerprint
 from trainer.bank.catalogue import Clip, shares_of
 from trainer.bank.texts import TextEmbeddings, Texts, text_key
-from trainer.config.identity import differences, flattened
-from trainer.data.listing.folders import BANK_MARKER
+from trainer.config.identity import differences
+from trainer.config.keys import flattened
 from trainer.errors import UserError
 from trainer.storage.files import nearest_existing, read_json, read_json_lines, remove_partials, write_json
 from trainer.storage.locks import folder_lock, stale_lock_advice
+from trainer.storage.run_folder import BANK_MARKER
 from trainer.storage.tensor_store import TensorStore
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class Bank:
             lock.release()
 
     def clips(self) -> list[Clip]:
-        """Every line says how many there are, unless the first release wrote it."""
+        """Every line says how many there are, except in format 1."""
         file = self.folder / "clips.jsonl"
         records, text = read_json_lines(file), file.read_bytes() if file.exists() else b""
         counts = {record.pop("of", len(records)) for record in records} | {text.count(b"\n"), len(text.splitlines())}
@@ -101,6 +102,11 @@ class Bank:
         found = [differences(flattened(x["fingerprint"]), flattened(fingerprint)) for x in labels if x["name"] == name]
         return "; ".join(min(found, key=len).values()) if found else None
 
+    def rates(self) -> list[float]:
+        """The frame rates at which it holds features."""
+        labels = (read_json(file)["fingerprint"] for file in self.folder.glob(f"features/*/{LABEL}"))
+        return [label["video"]["fps"] for label in labels]
+
     def preview(self, clip: Clip, geometry: Mapping[str, float]) -> Path:
         return self.folder / "previews" / digest_json(geometry) / f"{clip.id}.mp4"
 
@@ -113,13 +119,15 @@ class BankCorpus:
     stores: dict[str, TensorStore]
     embeddings: TextEmbeddings
     by_caption: Collection[str] = ()  # the entries whose encoder also reads the caption
+    tracks: Mapping[str, Mapping[str, Tensor]] = field(default_factory=dict)  # by input, then by clip
 
     def __len__(self) -> int:
         return len(self.clips)
 
     @cached_property
     def captions(self) -> Texts:
-        return Texts([clip.caption for clip in self.clips], self.embeddings, True, shares_of(self.clips))
+        tracks = {name: [own[clip.id] for clip in self.clips] for name, own in self.tracks.items()}
+        return Texts([clip.caption for clip in self.clips], self.embeddings, True, shares_of(self.clips), tracks)
 
     def keys(self, entry: str, clips: Sequence[int]) -> list[str]:
         return [feature_key(self.clips[clip], entry in self.by_caption) for clip in clips]

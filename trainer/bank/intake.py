@@ -1,29 +1,130 @@
 """Where a bank's clips come from."""
 
+import itertools
 import logging
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from models.hub import digest_json
-from trainer.bank.catalogue import HELD_OUT, Clip, count_reasons
+from trainer.bank.catalogue import HELD_OUT, Clip, count_reasons, split
 from trainer.bank.extract import workers
-from trainer.bank.folder import Bank
+from trainer.bank.folder import FORMAT_VERSION, Bank
+from trainer.bank.records import record_rejections
 from trainer.bank.scanner import Scanner
+from trainer.bank.texts import PromptDraws
+from trainer.config.keys import matches
 from trainer.config.schema import Config
 from trainer.data import shapes
 from trainer.data.listing.account import UNCAPTIONED, Listing, Rejection
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
+from trainer.data.listing.prompts import stream_prompts
 from trainer.data.parallel import in_parallel
-from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.decoding import UnusableError
+from trainer.data.video.reading import followed_rate
+from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
 from trainer.storage.files import atomic, read_json_lines
-from trainer.tracking.console import progress
+from trainer.tracking.console import caveat, progress
 
 log = logging.getLogger(__name__)
 
 SHAPES_FOLDER = "shapes"
+MOST_PREVIEWS = 64
+
+
+RATE_SAMPLE = 64  # files
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What a job was given, before any model has seen it."""
+
+    clips: list[Clip]  # each on its side of the split
+    rejected: list[Rejection]
+    trained_on: Collection[str]
+    draws: PromptDraws | None  # of data.prompts
+    previews: list[str]  # of eval.prompts
+
+    @property
+    def lacks_captions(self) -> bool:
+        return any(clip.caption == UNCAPTIONED for clip in self.clips)
+
+
+def take_in(
+    config: Config, trained_on: Collection[str], prompts: tuple[PromptDraws | None, list[str]] | None
+) -> Intake:
+    """The scan is remembered in the bank, so a run does not repeat a check's."""
+    bank, (draws, previews) = Bank(Path(config.data.cache)), prompts or (None, [])
+    is_alone = uses_bank_alone(config, bank)
+    if bank.version < FORMAT_VERSION and (is_alone or config.data.sets):
+        caveat(
+            "The bank is from a release that misread flipped, interlaced, transparent and untagged HD videos, and "
+            "uneven frame times. What it holds is used as it is; a new data.cache decodes the clips afresh."
+        )
+    if is_alone:
+        log.info("data.path is not set, so the bank %s is used as it stands.", bank.folder)
+        return Intake(bank.clips(), [], trained_on, draws, previews)
+    _require_present(config)
+    with bank.locked():
+        clips, rejected = find_clips(config, bank)
+        return Intake(
+            split_or_refuse(clips, rejected, (), trained_on, config, bank), rejected, trained_on, draws, previews
+        )
+
+
+def _require_present(config: Config) -> None:
+    """Before a bank's folder is made."""
+    for path in (Path(part.path) for part in config.data.sets if not Path(part.path).exists()):
+        list_videos(config, path)
+
+
+def split_or_refuse(
+    clips: list[Clip],
+    rejected: list[Rejection],
+    late: Collection[str],
+    trained_on: Collection[str],
+    config: Config,
+    bank: Bank,
+) -> list[Clip]:
+    try:
+        return split(clips, config.data, trained_on)[0]
+    except UserError as error:
+        record_rejections(bank, clips, rejected, late)
+        raise UserError(f"{error} Rejected: {count_reasons(rejected) or 'none'}.") from error
+
+
+def footage_rate(config: Config) -> float | None:
+    """The video.fps that a new run follows, if it should and that is another. It is the slowest but for odd files."""
+    data, video, bank = config.data, config.video, Bank(Path(config.data.cache))
+    if data.frame_rate != "follow" or matches("video.fps", config.origin.chosen):
+        return None
+    rates: list[float] = []
+    if uses_bank_alone(config, bank):
+        rates = bank.rates()
+    elif data.sets:
+        _require_present(config)
+        with bank.locked():
+            files = sorted(
+                {one.path for part in data.sets for one in list_videos(config, Path(part.path), False).sources}
+            )
+        for file in files[:: -(-len(files) // RATE_SAMPLE) or 1]:
+            with suppress(UnusableError):
+                rates.append(followed_rate(Path(file), video))
+    if not rates or (rate := sorted(rates)[len(rates) // 20]) == video.fps:
+        return None
+    log.info("video.fps follows the footage: %.4g frames a second.", rate)
+    return rate
+
+
+def read_own_prompts(config: Config) -> tuple[PromptDraws | None, list[str]]:
+    """Those to train on, and those to preview."""
+    draws = PromptDraws.read(Path(config.data.prompts), config) if config.data.prompts else None
+    previews = stream_prompts(Path(config.eval.prompts)) if config.eval.prompts else ()
+    return draws, list(itertools.islice(previews, MOST_PREVIEWS))
 
 
 def uses_bank_alone(config: Config, bank: Bank) -> bool:
@@ -41,12 +142,12 @@ def uses_bank_alone(config: Config, bank: Bank) -> bool:
     return False
 
 
-def list_videos(config: Config, path: Path) -> Listing:
+def list_videos(config: Config, path: Path, tells: bool = True) -> Listing:
     data = config.data
     default = UNCAPTIONED if config.captioner.enabled else data.default_caption
     columns = Columns(data.video_column, data.caption_column, caption_optional=default is not None)
     listing = list_sources(path, columns, Path(data.root) if data.root else None, default, Path(data.cache, "unpacked"))
-    if data.sets:
+    if data.sets and tells:
         _say_counts(path, listing)
     return listing
 
@@ -74,7 +175,15 @@ def find_clips(config: Config, bank: Bank) -> tuple[list[Clip], list[Rejection]]
         whole.sources = [source for source in whole.sources if source.path not in own] + listing.sources
         whole.rejected += listing.rejected
         homes |= dict.fromkeys(own, number)
-    scanner = Scanner(bank.folder / "scans", config.video, data.clips_per_video, True, bool(data.sets), data.curate)
+    scanner = Scanner(
+        bank.folder / "scans",
+        config.video,
+        data.clips_per_video,
+        True,
+        bool(data.sets),
+        data.curate,
+        data.frame_rate == "repeat",
+    )
     clips = scanner.scan(whole, workers(config), remember=bank.writable)
     if not data.mix:
         return [replace(c, split=HELD_OUT) if homes[c.source] == len(paths) else c for c in clips], whole.rejected

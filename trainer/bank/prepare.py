@@ -1,6 +1,5 @@
 """From the user's clips to a complete bank, computing only what it lacks."""
 
-import itertools
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -8,28 +7,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from models.hub import digest_json
-from models.protocols import Fingerprint, TextEncoder
-from trainer.bank import intake, records
+from models.protocols import Fingerprint, InputReader, TextEncoder
+from trainer.bank import records
+from trainer.bank.blurred import BlurredClips
 from trainer.bank.captions import with_captions
-from trainer.bank.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, digest_clips, split
-from trainer.bank.corpus import LATENTS
+from trainer.bank.catalogue import FLATTERS, HELD_OUT, TRAIN, Clip, by_video, count_reasons, digest_clips, split
+from trainer.bank.corpus import CHANGES, LATENTS, PATCHES
 from trainer.bank.extract import ClipEncoder
-from trainer.bank.folder import FORMAT_VERSION, Bank, BankCorpus
-from trainer.bank.summaries import Summariser, Wanted, damaged_shards, recipes_of
-from trainer.bank.summary import Recipe, Summary, block_rows, summary_bytes
+from trainer.bank.folder import Bank, BankCorpus
+from trainer.bank.intake import Intake, split_or_refuse, uses_bank_alone
+from trainer.bank.kernel_fit import Recipe, block_rows, summary_bytes
+from trainer.bank.summary import Summariser, Summary, Wanted, damaged_shards, recipes_of
 from trainer.bank.texts import OwnPrompts, PromptDraws, Texts, embed_texts, embeddings_in, text_key
+from trainer.bank.tracks import Tracks, digest_tracks, read_tracks, store_tracks, stored_tracks
 from trainer.config.schema import Config
 from trainer.data.listing.account import UNCAPTIONED, Rejection
-from trainer.data.listing.prompts import stream_prompts
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import read_json_lines, remove, require_space, size_text
 from trainer.storage.tensor_store import is_intact
+from trainer.tracking.console import caveat
 
 log = logging.getLogger(__name__)
-
-MOST_PREVIEWS = 64
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,7 @@ class Prepared:
     digests: dict[str, str]  # of the clips and the frozen models, by the config key that names them
     prompts: OwnPrompts | None  # of data.prompts
     previews: Texts | None  # of eval.prompts
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """What is known of the bank before anything is extracted."""
-
-    digests: dict[str, str]
-    captions: list[str]
-    text_width: int
+    blurred: dict[int, BankCorpus]  # training clips, by the side that they were reduced to; empty if they cannot be had
 
 
 class Preparation:
@@ -59,13 +51,14 @@ class Preparation:
         ranks: Ranks,
         encode: ClipEncoder,
         texts: Mapping[str, TextEncoder],
-        trained_on: Collection[str] = (),
+        readers: Mapping[str, InputReader],
+        can_lack_latents: bool,
     ) -> None:
         """`texts` holds the text_encoder and, for a prompt-aware kernel, the prompt_encoder."""
-        self.trained_on = trained_on
+        self.readers, self.can_lack_latents = readers, can_lack_latents
         self.config, self.ranks, self.encode, self.texts = config, ranks, encode, texts
         self.bank = Bank(Path(config.data.cache))
-        self.alone = ranks.on_main(lambda: intake.uses_bank_alone(config, self.bank))
+        self.alone = ranks.on_main(lambda: uses_bank_alone(config, self.bank))
         self.fingerprints = ranks.on_main(self._fingerprints)
         self.stores = {
             name: self.bank.store("text" if name in texts else "features", fingerprint)
@@ -74,7 +67,7 @@ class Preparation:
         self.features = {name: store for name, store in self.stores.items() if name not in texts}
         self.embeddings = embeddings_in(self.stores, texts)
         self.rejected: list[Rejection] = []  # on rank 0
-        self.draws: PromptDraws | None = None
+        self.trained_on: Collection[str] = ()
         self.late: set[str] = set()  # the sources among them that failed only in extraction
 
     def _fingerprints(self) -> dict[str, Fingerprint]:
@@ -86,49 +79,94 @@ class Preparation:
         return found
 
     def _settle_for_stored(self, found: dict[str, Fingerprint]) -> None:
-        """Where nothing can be extracted, do without what a bank of the first release cannot have."""
+        """Where nothing can be extracted, do without what an older bank cannot have."""
 
         def is_stored(fingerprint: Fingerprint) -> bool:
             return bool(self.bank.store("features", fingerprint).shards())
 
         for entry, fingerprint in found.items():
             if not is_stored(fingerprint) and is_stored(without_code(fingerprint)):
-                log.warning("The bank does not say which code made its %s. They are used as they are.", entry)
+                caveat(f"The bank does not say which code made its {entry}. They are used as they are.")
                 found[entry] = without_code(fingerprint)
-        optional = self.config.adapt.when == "auto" and self.config.continuation.space is None
-        optional &= not self.config.picture.share
-        if optional and not is_stored(found[LATENTS]):
+        if self.can_lack_latents and not is_stored(found[LATENTS]):
             del found[LATENTS]
         for entry in [entry for entry in found if self._is_optional(entry) and not is_stored(found[entry])]:
-            log.warning("The bank lacks the optional judge %s, and cannot add it. The run goes on without.", entry)
+            caveat(f"The bank lacks the optional judge {entry}, and cannot add it. The run goes on without.")
             del found[entry]
 
     def _is_optional(self, entry: str) -> bool:
         return bool((judge := self.config.judge.get(entry.partition(".")[0])) and judge.optional)
 
-    def run(self, wanted: Mapping[str, Wanted], approve: Callable[[Outlook], None] = lambda _: None) -> Prepared:
-        """`approve` may refuse, on every rank. The bank's records are as they were until it has accepted."""
-        ranks, config = self.ranks, self.config
-        wanted = {entry: summary for entry, summary in wanted.items() if entry in self.features}
-        self.draws, previews = ranks.on_main(lambda: read_own_prompts(config))
+    def survey(self, intake: Intake, wanted: Mapping[str, Wanted], example: Sequence[Condition]) -> dict[str, str]:
+        """Refuse what `run` would, without changing the bank. Returns the digests that it expects."""
+        self.trained_on = intake.trained_on
+        self.encode.require_fitting_latents(intake.clips)
+        if wanted and all(
+            store.is_readable() for store in self.features.values()
+        ):  # `run` mends a damaged shard, or names it
+            recipes = recipes_of(self.config, intake.clips, self._stored(wanted))
+            self._require_room(intake.clips, recipes, example)
+        clips = self._without_known_failures(intake.clips)
+        return self._digests(clips, intake.draws, self.tracks(clips))
+
+    def _stored(self, wanted: Mapping[str, Wanted]) -> dict[str, Wanted]:
+        return {entry: summary for entry, summary in wanted.items() if entry in self.features}
+
+    def run(
+        self, intake: Intake, wanted: Mapping[str, Wanted], approve: Callable[[list[Clip], dict[str, str]], None]
+    ) -> Prepared:
+        """`approve` may refuse the clips and digests, on every rank. The bank's records are as they were until then."""
+        ranks, config, draws, wanted = self.ranks, self.config, intake.draws, self._stored(wanted)
+        self.rejected, self.trained_on = list(intake.rejected), intake.trained_on
         # Outside the lock, so that many runs can check a shared bank at the same time.
         damaged = [shard for store in self.stores.values() for shard in damaged_shards(store, config, ranks)]
         with ExitStack() as stack:
             ranks.on_main(lambda: stack.enter_context(self.bank.locked()))
             ranks.on_main(lambda: self._set_aside(damaged))
-            clips = ranks.on_main(self.catalogue)
-            recipes = recipes_of(config, clips, wanted)
-            clips = self._captioned(clips)
-            self._embed({*(c.caption for c in clips), *previews, *(self.draws.texts.values() if self.draws else ())})
-            approve(ranks.on_main(lambda: self._outlook(self._without_known_failures(clips))))
-            clips = self._extract(clips, recipes)
-            approve(outlook := ranks.on_main(lambda: self._outlook(clips)))
-            ranks.on_main(lambda: self._record(clips))
-            train, held_out = (self._corpus([c for c in clips if c.split == side]) for side in (TRAIN, HELD_OUT))
+            for store in self.stores.values():
+                store.refresh()
+            clips = self._captioned(intake.clips)
+            if intake.lacks_captions:
+                approve(clips, ranks.on_main(lambda: self._digests(clips, draws, self.tracks(clips))))
+            self._embed({*(c.caption for c in clips), *intake.previews, *(draws.texts.values() if draws else ())})
+            clips = self._extract(clips, recipes_of(config, clips, wanted))
+            tracks = ranks.on_main(lambda: self.tracks(clips))
+            approve(clips, digests := self._digests(clips, draws, tracks))
+            ranks.on_main(lambda: self._record(clips, tracks))
+            train, held_out = (
+                self._corpus([c for c in clips if c.split == side], tracks) for side in (TRAIN, HELD_OUT)
+            )
             summaries = Summariser(config, ranks, self.bank, self.fingerprints)(train, held_out, wanted)
-        own = OwnPrompts(self.draws, self.embeddings) if self.draws else None
-        shown = Texts(previews, self.embeddings) if previews else None
-        return Prepared(self.bank, train, held_out, summaries, outlook.digests, own, shown)
+            blurred = self._blurred(train, [entry for entry, one in wanted.items() if one.judge])
+        own = OwnPrompts(draws, self.embeddings) if draws else None
+        shown = Texts(intake.previews, self.embeddings) if intake.previews else None
+        return Prepared(self.bank, train, held_out, summaries, digests, own, shown, blurred)
+
+    def tracks(self, clips: list[Clip]) -> Tracks:
+        if self.alone:
+            return stored_tracks(self.bank, self.readers)
+        return read_tracks(self.readers, clips, self.encode.codec.time_stride)
+
+    def _digests(self, clips: list[Clip], draws: PromptDraws | None, tracks: Tracks) -> dict[str, str]:
+        models = {name: without_code(one) for name, one in self.fingerprints.items() if not self._is_optional(name)}
+        digests = {"data.path": digest_clips(clips)} | ({"data.prompts": draws.digest} if draws else {})
+        return (
+            digests | {f"{name}.model": digest_json(one) for name, one in models.items()} | digest_tracks(tracks, clips)
+        )
+
+    def _blurred(self, train: BankCorpus, judges: list[str]) -> dict[int, BankCorpus]:
+        ranks, outside = self.ranks, {entry: self.fingerprints[entry] for entry in (*judges, CHANGES, PATCHES)}
+        blurred = BlurredClips(self.bank, train, outside, self.config.video)
+        stores = [store for corpus in blurred.corpora.values() for store in corpus.stores.values()]
+        if damaged := [shard for store in stores for shard in damaged_shards(store, self.config, ranks)]:
+            ranks.on_main(lambda: self._set_aside(damaged))
+        if (lacking := ranks.on_main(blurred.lacking)) and self.bank.writable and not self.alone:
+            with ranks.together(), self.encode.resident():
+                blurred.extract(self.encode, ranks.share(lacking))
+            for store in stores:
+                store.refresh()
+            lacking = ranks.on_main(blurred.lacking)
+        return {} if lacking else blurred.corpora
 
     def _captioned(self, clips: list[Clip]) -> list[Clip]:
         if all(clip.caption != UNCAPTIONED for clip in clips):
@@ -137,27 +175,13 @@ class Preparation:
         self.rejected += dropped
         return self.ranks.on_main(lambda: self._split(clips))
 
-    def _outlook(self, clips: list[Clip]) -> Outlook:
-        digests = {"data.path": digest_clips(clips)} | ({"data.prompts": self.draws.digest} if self.draws else {})
-        digests |= {
-            f"{name}.model": digest_json(without_code(f))
-            for name, f in self.fingerprints.items()
-            if not self._is_optional(name)
-        }
-        width = self.embeddings.tokens.shape(text_key(clips[0].caption))[1]
-        return Outlook(digests, [clip.caption for clip in clips if clip.split == HELD_OUT], width)
-
     def _without_known_failures(self, clips: list[Clip]) -> list[Clip]:
         """A file that failed in extraction last time will most likely be dropped again."""
         failed = {row["source"] for row in read_json_lines(self.bank.folder / "rejected.jsonl") if row.get("late")}
         return self._split([c for c in clips if c.source not in failed]) if failed and not self.alone else clips
 
     def _split(self, clips: list[Clip]) -> list[Clip]:
-        try:
-            return split(clips, self.config.data, self.trained_on)[0]
-        except UserError as error:
-            records.record_rejections(self.bank, clips, self.rejected, self.late)
-            raise UserError(f"{error} Rejected: {count_reasons(self.rejected) or 'none'}.") from error
+        return split_or_refuse(clips, self.rejected, self.late, self.trained_on, self.config, self.bank)
 
     def _set_aside(self, damaged: list[Path]) -> None:
         for shard in damaged:
@@ -167,20 +191,6 @@ class Preparation:
                 raise UserError(f"The shard {shard} is damaged. Restore it, or prepare again with data.path set.")
             log.warning("The shard %s is damaged; its contents will be computed again.", shard)
             shard.rename(shard.with_suffix(".damaged"))
-
-    def catalogue(self) -> list[Clip]:
-        if self.bank.version < FORMAT_VERSION and (self.alone or self.config.data.sets):
-            log.warning(
-                "The bank %s is from a release that misread flipped, interlaced, transparent and untagged HD videos, "
-                "and uneven frame times. What it holds is used as it is; a new data.cache decodes the clips afresh.",
-                self.bank.folder,
-            )
-        if self.alone:
-            log.info("data.path is not set, so the bank %s is used as it stands.", self.bank.folder)
-            return self.bank.clips()
-        clips, self.rejected = intake.find_clips(self.config, self.bank)
-        self.encode.require_fitting_latents(clips)
-        return self._split(clips)
 
     def _extract(self, clips: list[Clip], recipes: Mapping[str, Recipe]) -> list[Clip]:
         todo = self.ranks.on_main(lambda: self._plan_extraction(clips, recipes))
@@ -201,36 +211,37 @@ class Preparation:
         ids = {name: {c.id for c in clips if self.encode.key(name, c) not in s} for name, s in self.features.items()}
         return {name: own for name, own in ids.items() if own}
 
-    def disk_needed(self, clips: list[Clip], recipes: Mapping[str, Recipe], example: Sequence[Condition]) -> int:
-        """For the lacking features and their summaries. It also refuses a summary that is past the memory limit."""
-        lacking = self.lacking(clips)
-        if not lacking:
+    def _require_room(self, clips: list[Clip], recipes: Mapping[str, Recipe], example: Sequence[Condition]) -> int:
+        """The disk for the lacking features and their summaries. It refuses what cannot be computed, or held."""
+        if not (lacking := self.lacking(clips)):
             return 0
+        for name in lacking:
+            self._require_computable(name, can_compute=not self.alone)
         blank = self.encode.of_a_blank_clip(example, lacking)
         summaries = [(blank[entry].numel(), recipe) for entry, recipe in recipes.items() if entry in lacking]
         for width, recipe in summaries:
             block_rows(width, len(clips), recipe.landmarks, int(self.config.data.memory_limit_gb * 1e9))
-        return sum(blank[name].nbytes * len(ids) for name, ids in lacking.items()) + summary_bytes(
+        needed = sum(blank[name].nbytes * len(ids) for name, ids in lacking.items()) + summary_bytes(
             summaries, len(clips)
         )
-
-    def _plan_extraction(self, clips: list[Clip], recipes: Mapping[str, Recipe]) -> list[Clip]:
-        lacking = self.lacking(clips)
-        if not lacking:
-            return []
-        for name in lacking:
-            self._open_store(name, can_compute=not self.alone)
-        needed = self.disk_needed(clips, recipes, Texts([clips[0].caption], self.embeddings).take([0]))
-        todo = [clip for clip in clips if any(clip.id in ids for ids in lacking.values())]
-        log.info("Extracting %s for %d clips will need %s of disk.", ", ".join(lacking), len(todo), size_text(needed))
         require_space(
             self.bank.folder, needed, "The features and their summaries need", "Free space or move data.cache."
         )
+        return needed
+
+    def _plan_extraction(self, clips: list[Clip], recipes: Mapping[str, Recipe]) -> list[Clip]:
+        if not (lacking := self.lacking(clips)):
+            return []
+        needed = self._require_room(clips, recipes, Texts([clips[0].caption], self.embeddings).take([0]))
+        for name in lacking:
+            self._open_store(name)
+        todo = [clip for clip in clips if any(clip.id in ids for ids in lacking.values())]
+        log.info("Extracting %s for %d clips will need %s of disk.", ", ".join(lacking), len(todo), size_text(needed))
         remove(self.bank.folder / "contact_sheet.png")
         return todo
 
-    def _open_store(self, name: str, can_compute: bool = True) -> None:
-        """Make ready to add to a store, saying why stored features of that name will not do."""
+    def _require_computable(self, name: str, can_compute: bool = True) -> str | None:
+        """Returns how stored features of that name differ from the wanted ones."""
         mismatch = self.bank.mismatch(self.stores[name], name, self.fingerprints[name])
         problem = f"holds {name} made with other settings ({mismatch})" if mismatch else f"lacks {name} for some clips"
         if not can_compute:
@@ -238,7 +249,10 @@ class Preparation:
                 f"The bank {self.bank.folder} {problem}. Match its settings, or set data.path to the clips."
             )
         self.bank.require_writable(problem)
-        if mismatch:
+        return mismatch and problem
+
+    def _open_store(self, name: str) -> None:
+        if problem := self._require_computable(name):
             log.warning("The bank %s. They are kept, and new ones are computed.", problem)
         self.bank.label(self.stores[name], name, self.fingerprints[name])
 
@@ -257,33 +271,27 @@ class Preparation:
                 embed_texts(encoder, self.ranks.share(lacking), self.stores[name], self.ranks.device)
             self.stores[name].refresh()
 
-    def _record(self, clips: list[Clip]) -> None:
+    def _record(self, clips: list[Clip], tracks: Tracks) -> None:
         config, bank = self.config, self.bank
         held_out = [clip for clip in clips if clip.split == HELD_OUT]
         counts = f"{len(clips) - len(held_out):,} training and {len(held_out):,} held-out clips"
         if self.alone:
             log.info("%s.", counts)
             return
-        log.info(
-            "%s from %d videos, split %s.", counts, len(by_video(clips)), split(clips, config.data, self.trained_on)[1]
-        )
+        how = split(clips, config.data, self.trained_on)[1]
+        told = f"{counts} from {len(by_video(clips))} videos, split {how}."
+        caveat(told) if FLATTERS in how else log.info("%s", told)
         records.record_rejections(bank, clips, self.rejected, self.late)
         if self.rejected:
             log.warning("Rejected: %s. See %s.", count_reasons(self.rejected), bank.folder / "rejected.jsonl")
         records.say_what_is_amiss(clips, config)
         records.record_clips(bank, clips)
         if bank.writable:
+            store_tracks(bank, tracks)
             records.write_pictures(bank, clips, self.rejected, self.encode)
 
-    def _corpus(self, clips: list[Clip]) -> BankCorpus:
-        return BankCorpus(clips, self.features, self.embeddings, self.encode.by_caption)
-
-
-def read_own_prompts(config: Config) -> tuple[PromptDraws | None, list[str]]:
-    """Those to train on, and those to preview."""
-    draws = PromptDraws.read(Path(config.data.prompts), config) if config.data.prompts else None
-    previews = stream_prompts(Path(config.eval.prompts)) if config.eval.prompts else ()
-    return draws, list(itertools.islice(previews, MOST_PREVIEWS))
+    def _corpus(self, clips: list[Clip], tracks: Tracks) -> BankCorpus:
+        return BankCorpus(clips, self.features, self.embeddings, self.encode.by_caption, tracks)
 
 
 def without_code(fingerprint: Fingerprint) -> Fingerprint:

@@ -23,11 +23,12 @@ from trainer.bank.pictures import write_contact_sheet
 from trainer.config.schema import Config, Video
 from trainer.data.listing.account import Rejection
 from trainer.data.video.decoding import Frames, UnusableError
-from trainer.data.video.mp4 import write_mp4
 from trainer.data.video.reading import read_cuts, read_opening
 from trainer.data.video.timeline import Cut
+from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
 from trainer.storage.files import write_json_lines
+from trainer.tracking.console import caveat
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ def say_what_is_amiss(clips: Sequence[Clip], config: Config) -> None:
     if flaws:
         counts = ", ".join(f"{count:,} are {flaw}" for flaw, count in flaws.most_common())
         remedy = "Held-out scores will flatter the model" if config.data.curate else "data.curate=true deals with these"
-        log.warning("Of the clips, %s. %s.", counts, remedy)
+        caveat(f"Of the clips, {counts}. {remedy}.")
 
 
 def write_pictures(bank: Bank, clips: Sequence[Clip], rejected: Sequence[Rejection], encode: ClipEncoder) -> None:

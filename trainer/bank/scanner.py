@@ -40,9 +40,12 @@ class Scanner:
     distinct: bool = True  # identical files count once
     inspect: bool = False  # look for what curation would remove
     curate: bool = False
+    repeats: bool = True  # a clip may show a frame twice
 
     def __post_init__(self) -> None:
-        name = digest_json([self.video.model_dump(), self.limit, *["curated"] * self.curate])
+        name = digest_json(
+            [self.video.model_dump(), self.limit, *["curated"] * self.curate, *["even"] * (not self.repeats)]
+        )
         self.log = self.folder and self.folder / f"{name}.jsonl"
         records = read_json_lines(self.log) if self.log else []
         self._by_stamp = {tuple(record["stamp"]): record for record in records}
@@ -95,7 +98,9 @@ class Scanner:
                 return earlier | known
             if latent:
                 return known | {"cuts": [(0.0, [])]}
-            return known | cut_file(Path(path), segments, self.video, self.limit, self.inspect, self.curate)
+            return known | cut_file(
+                Path(path), segments, self.video, self.limit, self.inspect, self.curate, self.repeats
+            )
         except OSError as error:
             reason = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
             return {"reason": reason, "detail": error.strerror}

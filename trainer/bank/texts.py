@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from models.protocols import TextEncoder
 from trainer.config.schema import Config
+from trainer.config.stages import Programme
 from trainer.data.draws import Shares, draw_clips
 from trainer.data.listing.prompts import stream_prompts
 from trainer.networks.conditions import Condition
@@ -39,6 +40,7 @@ class Texts:
     embeddings: TextEmbeddings
     of_clips: bool = False
     shares: Shares | None = None
+    tracks: Mapping[str, Sequence[Tensor]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -51,6 +53,7 @@ class Texts:
                 tokens[row],
                 self.embeddings.positions,
                 prompt=None if prompts is None else prompts[row],
+                tracks={name: own[index] for name, own in self.tracks.items()},
                 clip=index if self.of_clips else None,
             )
             for row, index in enumerate(indices)
@@ -102,7 +105,7 @@ class PromptDraws:
             count += 1
             digest.update(prompt.encode(errors="backslashreplace") + b"\n")
         # Whether a run adapts is decided later, so the updates of both cases are covered.
-        last = config.last_update(0 if config.adapt.when == "never" else config.adapt.updates)
+        last = Programme.of(config).last_update
         updates = range(1, min(last, -(-count // config.batch.population)) + 1)  # one pass draws them all
         wanted = {n for u in updates for n in draw_clips(config.seed, "prompts", u, config.batch.population, count)}
         texts = {n: prompt for n, prompt in enumerate(stream_prompts(file)) if n in wanted}

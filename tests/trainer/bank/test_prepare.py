@@ -9,7 +9,7 @@ from tests import oracles
 from tests.clips import shape_folder
 from tests.helpers import CPU, flip_byte, read_lines, refusal, smoke_config, train_smoke
 from trainer.assembly.frozen import build_frozen
-from trainer.assembly.references import prepare_bank
+from trainer.assembly.job import prepare_bank
 from trainer.bank import extract, summary
 from trainer.bank.folder import Bank
 from trainer.bank.prepare import Preparation

@@ -11,8 +11,8 @@ from tests.clips import grey_ramp, numbers, read_all, write
 from trainer.config.schema import Video
 from trainer.data import shapes
 from trainer.data.video.decoding import UnusableError
-from trainer.data.video.mp4 import write_mp4
 from trainer.data.video.reading import find_cuts, read_cuts
+from trainer.data.video.writing import write_mp4
 
 VIDEO = Video(frames=4, height=16, width=16, fps=8)
 

@@ -9,8 +9,8 @@ from trainer.data.listing.account import Listing
 from trainer.data.listing.finder import VIDEO_SUFFIXES
 from trainer.data.video.decoding import ANIMATED_PICTURES
 from trainer.data.video.reading import is_picture
+from trainer.storage.run_folder import BANK_MARKER
 
-BANK_MARKER = "bank.json"
 GENERATION_MARKER = "generation.json"
 RUN_MARKERS = {"status.json", "config.yaml"}
 SYSTEM_FOLDERS = {"$recycle.bin", "recycler", "#recycle", "#snapshot", "@eadir", "@recycle", "__macosx", "lost+found"}

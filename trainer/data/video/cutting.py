@@ -20,7 +20,7 @@ ALREADY_CUT = 0.25  # seconds by which a file may differ from its only segment, 
 
 
 def cut_file(
-    path: Path, segments: Sequence[Segment | None], video: Video, limit: int, inspect: bool, curate: bool
+    path: Path, segments: Sequence[Segment | None], video: Video, limit: int, inspect: bool, curate: bool, repeats: bool
 ) -> dict[str, Any]:
     """As JSON values: `cuts`, `drops` and `hashes`. Each segment, and with `curate` each shot, gives up to `limit`."""
     footage = Footage(video.frames / video.fps) if inspect or curate else None
@@ -49,9 +49,17 @@ def cut_file(
                 bars = footage.bars(own[0].frames[0], own[-1].frames[-1])
                 own = [replace(cut, bars=bars) for cut in own]
             for cut in own:
+                if not repeats and (shown := len(set(cut.frames))) < video.frames:
+                    drop(row, cut.start, cut.start + video.frames / video.fps, _too_slow(shown, video))
+                    continue
                 flaws = _flaws(cut, footage) if footage and not curate else []
                 cuts.append((cut.start, cut.frames, {"row": row, "bars": cut.bars, "flaws": flaws}))
     return {"cuts": cuts, "drops": drops, "hashes": footage.hashes if footage else []}
+
+
+def _too_slow(frames: int, video: Video) -> UnusableError:
+    found = f"{frames} different frames where video.fps={video.fps:g} needs {video.frames}, so the clip would stutter"
+    return UnusableError("too slow", f"{found}; lower video.fps, or interpolate with ffmpeg -vf minterpolate")
 
 
 def _span(segment: Segment | None, timeline: Timeline, alone: bool) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Writing H.264 files that browsers play."""
+"""Writing videos that browsers play."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -6,9 +6,26 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from trainer.data.video.decoding import Frames
+from trainer.errors import UserError
 from trainer.storage.files import atomic
+
+CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+ANIMATIONS = {".gif": "GIF", ".webp": "WEBP"}
+
+
+def write_video(path: Path, parts: Iterable[Frames], fps: float, quality: int = 16) -> None:
+    """In the format that the suffix names."""
+    if (suffix := path.suffix.lower()) in CONTAINERS:
+        write_mp4(path, parts, fps, quality)
+    elif suffix in ANIMATIONS:
+        first, *rest = (Image.fromarray(picture) for part in parts for picture in part)
+        with atomic(path) as partial:
+            first.save(partial, ANIMATIONS[suffix], save_all=True, append_images=rest, duration=1000 / fps, loop=0)
+    else:
+        raise UserError(f"{path} does not name a format. End it in one of: {', '.join([*CONTAINERS, *ANIMATIONS])}.")
 
 
 def write_mp4(path: Path, parts: Iterable[Frames], fps: float, quality: int = 16) -> None:
@@ -22,11 +39,15 @@ def mp4_writer(path: Path, fps: float, quality: int = 16) -> Iterator[Callable[[
     """Encode frames as they arrive. `quality` is x264's CRF. The file appears only when it is complete."""
     import av
 
-    with atomic(path) as partial, av.open(f"file:{partial}", "w", format="mp4") as container:
-        stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001))
+    kind = CONTAINERS[path.suffix.lower()]
+    with atomic(path) as partial, av.open(f"file:{partial}", "w", format=kind) as container:
+        stream = container.add_stream(
+            "libvpx-vp9" if kind == "webm" else "libx264", rate=Fraction(fps).limit_denominator(1001)
+        )
         stream.pix_fmt = "yuv420p"
         # The same bytes every time: x264's output varies with its threads, and from run to run with AVX-512.
-        stream.options = {"crf": str(quality), "preset": "veryfast", "x264-params": "cpu-independent=1"}
+        own = {"b": "0"} if kind == "webm" else {"preset": "veryfast", "x264-params": "cpu-independent=1"}
+        stream.options = {"crf": str(quality), **own}
         stream.codec_context.thread_count = 1
         stream.codec_context.colorspace = 6  # BT.601, which the conversion uses; untagged HD plays as BT.709
 
