@@ -9,8 +9,9 @@ def main(overrides: list[str]) -> None:
     settings, rest = options("benchmark", Benchmark, overrides)
 
     from trainer.benchmark.suites import benchmark
+    from trainer.planning.footprint import Estimator
 
-    benchmark(settings, rest)
+    benchmark(settings, rest, Estimator)
 
 
 if __name__ == "__main__":

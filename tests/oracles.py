@@ -79,6 +79,15 @@ def video_with_graph(pipeline, condition, seed, exit_index, lead_in=0, only=None
     schedule, module, noise = pipeline.maker.schedule, pipeline.student.module, pipeline.maker.noise([seed])
     cache, chunks = ListCache(pipeline.maker.text([condition]), schedule.window, schedule.sink, schedule.span), []
 
+    def inputs():
+        frames = slice(cache.position, cache.position + schedule.chunk_frames)
+        return {name: track[None, frames] for name, track in condition.tracks.items()}
+
+    for given in () if condition.given is None else condition.given[None].split(schedule.chunk_frames, 2):
+        with torch.no_grad():
+            module(given, given.new_zeros(1), cache, write=True, **inputs())
+        chunks.append(given)
+
     def held(latents):
         return (
             latents
@@ -86,19 +95,24 @@ def video_with_graph(pipeline, condition, seed, exit_index, lead_in=0, only=None
             else torch.cat((condition.picture[None].to(latents), latents[:, :, 1:]), 2)
         )
 
-    for index in range(-lead_in, pipeline.maker.latent_shape[1] // schedule.chunk_frames):
+    for index in range(len(chunks) - lead_in, pipeline.maker.latent_shape[1] // schedule.chunk_frames):
         clean = None
         for sigma in schedule.steps(not chunks, exit_index if index >= 0 else None):
             noisy = held(noise() if clean is None else (1 - sigma) * clean.detach() + sigma * noise())
             timestep = noisy.new_full((1, noisy.shape[2]), 1000 * sigma)
             timestep[:, 0] *= bool(chunks) or condition.picture is None
             clean = held(
-                noisy - sigma * module(noisy, timestep[:, 0] if condition.picture is None else timestep, cache)
+                noisy
+                - sigma * module(noisy, timestep[:, 0] if condition.picture is None else timestep, cache, **inputs())
             )
         level = schedule.context_sigma if index >= 0 else 0
         with torch.no_grad():
             module(
-                held((1 - level) * clean + level * noise()) if level else clean, clean.new_zeros(1), cache, write=True
+                held((1 - level) * clean + level * noise()) if level else clean,
+                clean.new_zeros(1),
+                cache,
+                write=True,
+                **inputs(),
             )
         chunks.append(clean if index >= 0 and (only is None or index in only) else clean.detach())
     return torch.cat(chunks, 2)

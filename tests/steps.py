@@ -1,8 +1,9 @@
 """The real training step on the smoke experiment's bank."""
 
 from tests.helpers import CPU, smoke_config
-from trainer.assembly.generator import initial_weights
 from trainer.assembly.job import build_job
+from trainer.assembly.preflight import Preflight
+from trainer.config.stages import Programme
 from trainer.runtime.ranks import Ranks
 
 # An untrained DINOv2 with two layers in the loss, beside the two pixel encoders.
@@ -13,14 +14,18 @@ SEVERAL_ENCODERS = [
 ]
 
 
+def smoke_steps(bank, *overrides, ranks=None):
+    flight = Preflight(smoke_config(f"data.cache={bank}", *overrides), ranks or Ranks(CPU)).for_training()
+    return build_job(flight).steps(flight.weights)
+
+
 def smoke_step(bank, *overrides, ranks=None):
-    config, ranks = smoke_config(f"data.cache={bank}", *overrides), ranks or Ranks(CPU)
-    weights = initial_weights(config)
-    return build_job(config, ranks, weights).stages(weights).main()
+    steps = smoke_steps(bank, *overrides, ranks=ranks)
+    return steps.of(Programme.of(steps.config, adapts=False).main)
 
 
 def student_of(step):
-    return step.descent.student
+    return step.student.network
 
 
 def raw_gradient(step, update=1, metrics=None):

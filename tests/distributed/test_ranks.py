@@ -75,3 +75,7 @@ def test_a_run_leaves_no_thread_that_could_abort_its_exit(bank):
 def test_a_rank_that_fails_alone_gives_its_cause_before_it_leaves():
     assert "error on rank 1: the cause" in launch("-m", "tests.distributed.leaver", "fail", ranks=2, ok=False)
     assert Path("workers_1").read_text() == "2"  # the default group's: to wait for them after a failure could hang
+
+
+def test_the_ranks_resume_from_one_update_whatever_each_can_read(two):
+    assert len(set(two["manifest"])) == 1

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.helpers import FLOAT64, PLUGINS
 from tests.steps import raw_gradient, smoke_step, student_of
+from trainer.checkpoint.store import CheckpointStore
 from trainer.errors import UserError
 from trainer.runtime.launch import launched
 from trainer.update.gradcache import GradCache
@@ -26,6 +28,7 @@ CASES = {
     "muon": ["optimizer=muon", "optimizer.eps=1e-3", "batch.micro=4"],
     "long": ["long.frames=12", "sampler={window:4,sink:1,span:5}", "picture.share=0.5", "batch.micro=3"],
     "savings": ["batch.immediate=true", "batch.chunks=1", "loss.by_exit=true", "reward=[motion]", "batch.micro=3"],
+    "by exit": ["loss.by_exit=true", "batch.micro=3"],
     "plug-ins": [*PLUGINS, "batch.micro=3"],
     "bf16": ["precision.generator=bf16", "precision.codec=fp32", "precision.encoders=fp32", "batch.micro=4"],
 }
@@ -59,7 +62,7 @@ def outcome(bank, overrides, ranks=None):
         "logged": logged,
         "norms": norms,
         "collectives": dict(collectives.counts),
-        "ema_share": sum(map(torch.numel, step.ema.average.values()))
+        "ema_share": sum(map(torch.numel, step.student.ema.average.values()))
         / sum(map(torch.numel, student.parameters.values())),
         "sharded": all(isinstance(p, DTensor) for p in student.all_parameters.values()),
         "landmark_columns": fresh.losses[0].references.targets["motion"].landmarks.features.shape[1],
@@ -82,7 +85,26 @@ def fault(bank, kind, ranks):
         seen = str(error)
     finally:
         GradCache.add = add
-    return ranks.gather((seen, step.descent.steps))
+    return ranks.gather((seen, step.student.descent.steps))
+
+
+def resumed_from(folder, ranks):
+    """Each rank's choice, when rank 1 alone cannot read the newest manifest."""
+    store, read = CheckpointStore(folder, ranks), Path.open
+    for update in (1, 2):
+        store.save(update, {"weights": {"w": torch.ones(1)}}, {"progress": {"update": update}}, ranks.rank)
+
+    def flaky(file, *arguments, **named):
+        if ranks.rank == 1 and file.match("update_000002/manifest.json"):
+            raise OSError("stale file handle")
+        return read(file, *arguments, **named)
+
+    with mock.patch.object(Path, "open", flaky):
+        try:
+            seen = store.latest().folder.name
+        except (UserError, OSError):
+            seen = "an error"
+    return ranks.gather(seen)
 
 
 def shifted(kept):
@@ -95,6 +117,7 @@ if __name__ == "__main__":
         if ranks.size == 2:
             results = {name: outcome(bank, overrides, ranks) for name, overrides in CASES.items()}
             results |= {kind: fault(bank, kind, ranks) for kind in ("shuffled", "underfilled", "non-finite", "drift")}
+            results["manifest"] = resumed_from(out.parent / "checkpoints", ranks)
         else:
             results = {"hybrid": outcome(bank, ["fsdp.replicas=2", *CASES["muon"]], ranks)}
         if ranks.is_main:

@@ -31,6 +31,7 @@ from tests.helpers import (
     train_smoke,
 )
 from tests.steps import raw_gradient, smoke_step
+from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.frozen import build_codec
 from trainer.assembly.generator import build_student, load_maker
 from trainer.data.video.reading import to_pixels
@@ -67,10 +68,10 @@ def test_train_resume_evaluate_generate_and_export(bank, capsys):
 
 
 def test_a_generators_buffers_are_those_of_its_weights_and_its_constructor(bank):
-    plain, config = Painter(5), smoke_config(*PLUGINS)
+    plain, config = Painter(5), Blueprint(smoke_config(*PLUGINS))
     weights = Weights(plain.state_dict(), {"width": 5}, "test")
     arguments = (torch.randn(1, 6, 2, 8, 8), torch.tensor([500.0]), KVCache(torch.randn(1, 3, 16), 4))
-    loaded = load_maker(config, weights, build_codec(config, CPU), 16, CPU).generator
+    loaded = load_maker(config, weights, build_codec(config, CPU, {}), 16, CPU).generator
     for generator in (build_student(config, Ranks(CPU), weights), loaded):
         assert torch.equal(generator(*arguments), plain(*arguments))
 

@@ -35,8 +35,8 @@ from trainer.assembly.job import build_job
 from trainer.config.load import load_config
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
-from trainer.data.video.mp4 import write_mp4
 from trainer.data.video.reading import to_frames
+from trainer.data.video.writing import write_mp4
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeding import derive
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -57,3 +58,10 @@ class Painter(nn.Module):
             cache.advance(latents.shape[2])
         hidden = self.inner(latents) + self.ramp * (timestep / 1000 + cache.text.mean((1, 2))).view(-1, 1, 1, 1, 1)
         return self.gain * self.outer(hidden.tanh())
+
+
+class OnlyOnRankZero(Red):
+    def __init__(self):
+        super().__init__()
+        if os.environ["RANK"] != "0":
+            raise OSError("no such file on this node")

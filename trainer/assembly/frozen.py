@@ -1,7 +1,9 @@
 """The networks that do not train."""
 
 import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,15 +11,19 @@ from torch import Tensor
 
 from models.encoders.statistics import PixelStatistics
 from models.errors import ModelError
-from models.hub import digest_json
-from models.protocols import Codec, Decoder, Encoder, TextEncoder
-from trainer.assembly.components import code_digest, instantiate, is_bundled
+from models.hub import digest_json, seeded
+from models.protocols import Codec, Decoder, Encoder, FittedCodec, TextEncoder
+from trainer.assembly.blueprint import Blueprint
+from trainer.assembly.components import code_digest, is_bundled
 from trainer.bank.corpus import LATENTS
-from trainer.config.schema import Component, Config
-from trainer.errors import UserError
+from trainer.bank.summary import Wanted
+from trainer.config.keys import matches
+from trainer.config.schema import Config
+from trainer.errors import ReportedError, UserError
 from trainer.networks.features import FeatureExtractor, entry_names
 from trainer.networks.plugins import EncoderPlugin, RewardPlugin
 from trainer.runtime.precision import DTYPES, master_dtype
+from trainer.tracking.console import caveat
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +47,11 @@ class FrozenNetworks:
         """For generated videos. The bank holds no rewards."""
         return replace(self.extractor, encoders={**self.extractor.encoders, **self.rewards})
 
+    @property
+    def summaries(self) -> dict[str, Wanted]:
+        wanted = {entry: Wanted(self.landmarks[entry], bandwidth=self.bandwidths[entry]) for entry in self.weights}
+        return wanted | {entry: Wanted(1, judge=True) for entry in self.judges}
+
     def calibrate_rewards(self, changes: Tensor) -> None:
         for reward in self.rewards.values():
             if hasattr(reward.inner, "calibrate"):
@@ -52,55 +63,75 @@ def home(config: Config, device: torch.device, what: str) -> torch.device:
     return torch.device("cpu") if what in config.memory.offload else device
 
 
-def build_codec(config: Config, device: torch.device) -> Codec:
-    codec: Codec = instantiate("codec", config.codec)
-    return codec.to(DTYPES[config.precision.codec]).to(device)
+def build_codec(blueprint: Blueprint, device: torch.device, fitted: Mapping[str, Tensor]) -> Codec:
+    """With the weights that were `fitted` for a run, if there are any."""
+    with seeded(0):
+        codec = blueprint.build("codec")
+    if fitted and isinstance(codec, FittedCodec):
+        try:
+            codec.load_state_dict(dict(fitted))
+        except RuntimeError as error:
+            raise UserError(f"The stored codec is not one of these `codec` settings. {str(error)[:200]}") from error
+    return codec.to(DTYPES[blueprint.config.precision.codec]).to(device)
 
 
-def build_frozen(config: Config, device: torch.device) -> FrozenNetworks:
-    if taken := [name for name in (*config.encoder, *config.judge) if name in RESERVED or {".", "/"} & set(name)]:
-        raise UserError(
-            f"An encoder cannot be named {taken[0]}. Choose a name without dots or slashes that is not reserved."
-        )
+def _only(_what: str, work: Callable[[], Any]) -> Any:
+    return work()
+
+
+def build_frozen(
+    blueprint: Blueprint, device: torch.device, fitted: Mapping[str, Tensor] | None = None, attempt: Any = _only
+) -> FrozenNetworks:
+    """Each network goes through `attempt`, so that one that fails need not hide the next."""
+    config = blueprint.config
+    if taken := [name for name in (*config.encoder, *config.judge) if name in RESERVED]:
+        raise UserError(f"An encoder cannot be named {taken[0]}, which is reserved. Choose another name.")
     place, dtype = home(config, device, "frozen"), master_dtype(config.precision.encoders)
-    codec = build_codec(config, place)
-    decoder: Decoder = codec
-    if config.codec.training_decoder is not None:
-        decoder = instantiate("codec.training_decoder", config.codec.training_decoder)
-        decoder.to(DTYPES[config.precision.codec]).to(place)
-        shapes = [(d.channels, d.time_stride, d.space_stride) for d in (decoder, codec)]
-        if shapes[0] != shapes[1]:
-            raise UserError(f"codec.training_decoder has channels and strides {shapes[0]}, but the codec {shapes[1]}.")
 
-    encoders: dict[str, Encoder] = {}
-    for group, specs in (("encoder", config.encoder), ("judge", config.judge)):
-        for name, spec in specs.items():
-            try:
-                encoders[name] = _encoder(f"{group}.{name}", spec).to(dtype).to(place)
-            except ModelError as error:
-                if group != "judge" or not spec.optional:
-                    raise
-                log.warning("The run goes on without its optional judge, %s. %s", name, error)
+    def network(key: str) -> Any:
+        if key == "codec":
+            return build_codec(blueprint, place, fitted or {})
+        if key == "codec.training_decoder":
+            return blueprint.build(key).to(DTYPES[config.precision.codec]).to(place)
+        try:
+            built = RewardPlugin(key, blueprint.build(key)) if key.startswith("reward.") else _encoder(blueprint, key)
+        except ModelError as error:
+            if not (key.startswith("judge.") and getattr(blueprint.components[key], "optional", False)):
+                raise
+            log.warning("%s", error)
+            caveat(f"The run goes on without its optional judge, {key.removeprefix('judge.')}.")
+            return False
+        return built.to(dtype).to(place)
+
+    keys = [key for key in blueprint.components if matches(key, ["codec", "encoder", "judge", "reward"])]
+    built = {key: attempt(key, partial(network, key)) for key in keys}
+    if None in built.values():
+        raise ReportedError("A network failed.")
+    codec, decoder = built["codec"], built.get("codec.training_decoder", built["codec"])
+    shapes = [(d.channels, d.time_stride, d.space_stride) for d in (decoder, codec)]
+    if shapes[0] != shapes[1]:
+        raise UserError(f"codec.training_decoder has channels and strides {shapes[0]}, but the codec {shapes[1]}.")
+    encoders = {
+        k.partition(".")[2]: one for k, one in built.items() if matches(k, ["encoder", "judge"]) and one is not False
+    }
     encoders[STATISTICS] = PixelStatistics()
     extractor = FeatureExtractor(
         encoders, config.precision.encoders, config.batch.encode_rows, "frozen" in config.memory.offload
     )
     weights, landmarks = _loss_entries(config, encoders)
-    space = config.continuation.space
     bandwidths = {e: spec.bandwidth for name, spec in config.encoder.items() for e in entry_names(name, encoders[name])}
-    trainable = list(bandwidths)
-    if space not in (None, LATENTS, *trainable):
-        raise UserError(f"continuation.space={space} must be null, {LATENTS}, or one of {', '.join(trainable)}.")
+    for part in blueprint.objectives.values():
+        if unknown := set(part.cls.needs(**part.arguments)) - {LATENTS, *bandwidths}:
+            raise UserError(
+                f"{part.key} reads {min(unknown)}. It must be {LATENTS}, or one of {', '.join(bandwidths)}."
+            )
     judges = [entry for name in config.judge if name in encoders for entry in entry_names(name, encoders[name])]
-    rewards = {
-        f"reward/{name}": RewardPlugin(f"reward.{name}", instantiate(f"reward.{name}", spec)).to(dtype).to(place)
-        for name, spec in config.reward.items()
-    }
+    rewards = {f"reward/{name}": built[f"reward.{name}"] for name in config.reward}
     return FrozenNetworks(codec, decoder, extractor, weights, landmarks, bandwidths, judges, rewards)
 
 
-def _encoder(key: str, spec: Component) -> Any:
-    encoder = instantiate(key, spec)
+def _encoder(blueprint: Blueprint, key: str) -> Any:
+    encoder, spec = blueprint.build(key), blueprint.components[key]
     if is_bundled(spec.target):
         return encoder
     return EncoderPlugin(key, encoder, digest_json([spec.target, code_digest(key, spec.target), spec.arguments]))
@@ -121,8 +152,7 @@ def _loss_entries(config: Config, encoders: dict[str, Encoder]) -> tuple[dict[st
     return weights, landmarks
 
 
-def build_text_encoders(config: Config) -> dict[str, TextEncoder]:
-    wanted: dict[str, Any] = {"text_encoder": config.text_encoder}
-    if config.loss.prompt_aware:
-        wanted["prompt_encoder"] = config.prompt_encoder
-    return {key: instantiate(key, component) for key, component in wanted.items()}
+def build_text_encoders(blueprint: Blueprint) -> dict[str, TextEncoder]:
+    return {
+        key: blueprint.build(key) for key in ("text_encoder", *["prompt_encoder"] * blueprint.config.loss.prompt_aware)
+    }

@@ -1,51 +1,79 @@
-"""The student: built without memory, sharded, then filled a rank's rows at a time."""
+"""The generator: built without memory, then sharded and filled for training, or loaded whole to make videos."""
 
-from collections.abc import Callable
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
+from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from models.hub import RANDOM, seeded
-from models.kv_cache import KVCache
 from models.lora import add_adapters, initial_adapter, is_adapter, plain_name
 from models.protocols import Decoder, Generator
 from models.weights.read import Weights, open_weights, plain_layout
-from trainer.assembly.components import construct, find_class, latent_size
+from trainer.assembly.blueprint import Blueprint
+from trainer.assembly.components import resolve
 from trainer.config.checks import schedule_of
 from trainer.config.schema import Config
+from trainer.config.trust import TOKEN
 from trainer.errors import UserError
-from trainer.networks.gradients import names_matching
-from trainer.networks.student import Student
+from trainer.networks.sharded import Sharded
 from trainer.networks.videos import VideoMaker
 from trainer.runtime.launch import shard
 from trainer.runtime.precision import DTYPES, autocast, master_dtype
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeding import derive
+from trainer.storage.run_folder import RunFolder
+
+_this_thread = threading.local()
 
 
-def open_generator_weights(config: Config, checkpoint: str, key: str | None = None) -> Weights:
+def _without_memory(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+    """In one thread only. accelerate's `init_empty_weights` would change how every thread builds its modules."""
+    is_on = getattr(_this_thread, "builds_empty", False)
+    return nn.Parameter(parameter.to("meta"), parameter.requires_grad) if is_on else None
+
+
+register_module_parameter_registration_hook(_without_memory)  # type: ignore[arg-type]
+
+
+def open_generator_weights(blueprint: Blueprint, checkpoint: str, key: str | None = None) -> Weights:
     """Under the names, and with the sizes, that the generator's class reads from the file."""
-    layout = getattr(find_class("generator", config.generator.target), "layout", plain_layout)
-    weights = open_weights(checkpoint, key, layout)
-    return replace(weights, architecture=config.generator.architecture | weights.architecture)
+    weights = open_weights(checkpoint, key, getattr(blueprint.generator, "layout", plain_layout))
+    return replace(weights, architecture=blueprint.config.generator.architecture | weights.architecture)
 
 
-def initial_weights(config: Config) -> Weights:
-    generator = config.generator
-    if generator.checkpoint != RANDOM:
-        return open_generator_weights(config, generator.checkpoint, generator.key)
-    with seeded(derive(config.seed, "initial weights")):
-        module = construct("generator.architecture", generator.target, generator.architecture)
-    return Weights(module.state_dict(), generator.architecture, RANDOM)
+def new_generator(blueprint: Blueprint, architecture: Mapping[str, Any]) -> nn.Module:
+    return resolve("generator.architecture", blueprint.config.generator.target, architecture).build()
 
 
-def fitted_generator(config: Config, weights: Weights) -> nn.Module:
+def initial_weights(blueprint: Blueprint) -> Weights:
+    config = blueprint.config
+    checkpoint, key, folder = config.generator.checkpoint, config.generator.weight_set, RunFolder(Path(config.run.dir))
+    if checkpoint == RANDOM:
+        with seeded(derive(config.seed, "initial weights")):
+            module = new_generator(blueprint, config.generator.architecture)
+        return Weights(module.state_dict(), config.generator.architecture, RANDOM)
+    folder = RunFolder(Path(config.fork[0])) if config.fork and not folder.has_trained else folder
+    if folder.has_trained and (kept := folder.kept_initial(None if checkpoint.startswith(TOKEN) else checkpoint)):
+        return open_generator_weights(blueprint, str(kept), key)
+    if checkpoint.startswith(TOKEN):
+        raise UserError("The initial weights were a file on another machine. Name them with generator.checkpoint=...")
+    return open_generator_weights(blueprint, checkpoint, key)
+
+
+def fitted_generator(blueprint: Blueprint, weights: Weights) -> nn.Module:
     """Checked against the weights. Its parameters take no memory yet; its buffers are real."""
-    with init_empty_weights(include_buffers=False), seeded(0):
-        module: nn.Module = construct("generator.architecture", config.generator.target, weights.architecture)
+    _this_thread.builds_empty = True
+    try:
+        with seeded(0):
+            module = new_generator(blueprint, weights.architecture)
+    finally:
+        _this_thread.builds_empty = False
     weights.require_fit(module)
     return module
 
@@ -58,14 +86,17 @@ def materialized(module: nn.Module, weights: Weights, device: torch.device) -> n
     return module
 
 
-def empty_generator(config: Config, weights: Weights) -> nn.Module:
+def empty_generator(blueprint: Blueprint, weights: Weights) -> nn.Module:
     """Also checked against the video size, and set up as the config asks."""
-    module = fitted_generator(config, weights)
-    _, rows, columns = latent_size(config)
+    module, config, size = fitted_generator(blueprint, weights), blueprint.config, blueprint.geometry
     _, high, broad = weights.architecture.get("patch_size", (1, 1, 1))
-    if rows % high or columns % broad:
-        unit = f"{high * config.video.height // rows} and {broad * config.video.width // columns}"
+    if size.rows % high or size.columns % broad:
+        unit = f"{high * config.video.height // size.rows} and {broad * config.video.width // size.columns}"
         raise UserError(f"video.height and video.width must be multiples of {unit} for this generator and codec.")
+    return tuned(module, config)
+
+
+def tuned(module: nn.Module, config: Config) -> nn.Module:
     if tune := getattr(module, "tune", None):
         tune(recompute=config.memory.activation_checkpointing, compiled=config.compile)
     return module.to(master_dtype(config.precision.generator)).eval()
@@ -80,7 +111,7 @@ def require_inputs(weights: Weights, *, channels: int | None = None, text_width:
             )
 
 
-def choose_trainable(module: nn.Module, config: Config) -> None:
+def choose_trainable(module: nn.Module, config: Config) -> nn.Module:
     """With LoRA, the adapters train, and so does whatever `train.parameters` names."""
     lora, patterns = config.lora, config.train.parameters
     if lora.rank is not None:
@@ -92,43 +123,59 @@ def choose_trainable(module: nn.Module, config: Config) -> None:
         chosen = names_matching(parameters, patterns)
         for name, parameter in parameters.items():
             parameter.requires_grad_(name in chosen or is_adapter(name))
+    return module
 
 
-def initial_tensor(config: Config, weights: Weights, student: Student) -> Callable[[str], Tensor]:
-    return partial(_initial_tensor, config.seed, weights, student)
+def names_matching(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
+    """The names in which one of the regular expressions is found. Each must match something."""
+    names = list(names)
+    found = {pattern: {name for name in names if re.search(pattern, name)} for pattern in patterns}
+    if unmatched := [pattern for pattern, matched in found.items() if not matched]:
+        example = names[len(names) // 2]
+        raise UserError(f"train.parameters: '{unmatched[0]}' matches no parameter. Names look like {example}.")
+    return set().union(*found.values())
 
 
-def _initial_tensor(seed: int, weights: Weights, student: Student, name: str) -> Tensor:
-    if is_adapter(name):
-        return initial_adapter(name, student.all_parameters[name].shape, derive(seed, "adapter", name))
-    return weights.tensors[name]
+def initial_shards(seed: int, weights: Weights, student: Sharded, names: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
+    """This rank's rows of each parameter, before any training."""
+    for name in names:
+        shape = student.all_parameters[name].shape
+        whole = (
+            initial_adapter(name, shape, derive(seed, "adapter", name)) if is_adapter(name) else weights.tensors[name]
+        )
+        yield name, whole[student.rows(name)]
 
 
-def build_student(config: Config, ranks: Ranks, weights: Weights) -> Student:
-    module = empty_generator(config, weights)
-    choose_trainable(module, config)
-    module = shard(module, ranks, config.fsdp, config.precision.generator == "bf16")
-    student = Student(materialized(module, weights, ranks.device), ranks, config.precision.generator, config.fsdp)
-    student.fill(initial_tensor(config, weights, student))
+def sharded(module: nn.Module, config: Config, ranks: Ranks) -> nn.Module:
+    return shard(module, ranks, config.fsdp, config.precision.generator == "bf16")
+
+
+def build_student(blueprint: Blueprint, ranks: Ranks, weights: Weights) -> Sharded:
+    config = blueprint.config
+    module = sharded(choose_trainable(empty_generator(blueprint, weights), config), config, ranks)
+    student = Sharded(materialized(module, weights, ranks.device), ranks, config.precision.generator, config.fsdp)
+    student.fill(initial_shards(config.seed, weights, student, student.all_parameters))
     return student
 
 
-def build_maker(config: Config, generator: Generator, codec: Decoder, device: torch.device) -> VideoMaker:
-    shape = (codec.channels, *latent_size(config))
+def build_maker(blueprint: Blueprint, generator: Generator, codec: Decoder, device: torch.device) -> VideoMaker:
+    config, shape = blueprint.config, (codec.channels, *blueprint.geometry.size)
     return VideoMaker(generator, schedule_of(config), shape, device, master_dtype(config.precision.generator))
 
 
-def load_maker(config: Config, weights: Weights, codec: Decoder, text_width: int, device: torch.device) -> VideoMaker:
+def load_maker(
+    blueprint: Blueprint, weights: Weights, codec: Decoder, text_width: int, device: torch.device
+) -> VideoMaker:
     """The whole model on this rank, in the compute precision, so that no rank waits for another."""
     require_inputs(weights, channels=codec.channels, text_width=text_width)
-    module, precision = empty_generator(config, weights).requires_grad_(False), config.precision.generator
+    module, precision = empty_generator(blueprint, weights).requires_grad_(False), blueprint.config.precision.generator
     for parameter in module.parameters():  # buffers keep their precision, as they do in training
         parameter.data = parameter.data.to(DTYPES[precision])
     for name, parameter in materialized(module, weights, device).named_parameters():
         parameter.copy_(weights.tensors[name])
 
-    def generator(latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
+    def generator(*arguments: Any, **named: Any) -> Tensor:
         with autocast(device, precision):
-            return module(latents, timestep, cache, write=write)
+            return module(*arguments, **named)
 
-    return build_maker(config, generator, codec, device)
+    return build_maker(blueprint, generator, codec, device)

@@ -8,6 +8,7 @@ import psutil
 from torch import nn
 
 from trainer.config.schema import Config
+from trainer.config.stages import Programme
 from trainer.errors import UserError
 from trainer.runtime.precision import DTYPES, master_dtype
 from trainer.storage.files import require_space, size_text
@@ -30,8 +31,8 @@ class Size:
 
 
 def run_bytes(config: Config, size: Size) -> int:
-    """For the kept checkpoints, the best one, one being written, and the exports."""
-    checkpoints = (config.checkpoint.keep + 2) * CHECKPOINT_SECTIONS * size.trainable
+    """For the kept checkpoints, the best one, each earlier stage's last, one being written, and the exports."""
+    checkpoints = (config.checkpoint.keep + 1 + len(Programme.of(config).stages)) * CHECKPOINT_SECTIONS * size.trainable
     return master_dtype(config.precision.generator).itemsize * (checkpoints + EXPORTS * size.parameters)
 
 
@@ -45,7 +46,7 @@ def require_run_space(config: Config, size: Size) -> None:
     require_space(Path(config.run.dir), needed, "Checkpoints and exports need", "Free space or lower checkpoint.keep.")
 
 
-def host_bytes(config: Config, size: Size, ranks: int) -> dict[str, float]:
+def host_bytes(config: Config, size: Size, ranks: int, makes_videos: bool = True) -> dict[str, float]:
     """The large holdings of one rank on the host, by the setting that they come from."""
     video, offload = config.video, config.memory.offload
     shard = master_dtype(config.precision.generator).itemsize * size.trainable * config.fsdp.replicas / ranks
@@ -54,7 +55,7 @@ def host_bytes(config: Config, size: Size, ranks: int) -> dict[str, float]:
         "the best state and a swapped copy": 2 * shard,
         "memory.offload": shard * (2 * ("optimizer" in offload) + ("ema" in offload)),
         "memory.keep_pixels": config.memory.keep_pixels
-        * config.makes_videos
+        * makes_videos
         * pixels
         * (config.batch.micro if config.batch.immediate else config.batch.gradient / ranks),
         "train.anchor": shard * bool(config.train.anchor),
@@ -70,9 +71,12 @@ def host_limit() -> int:
     return min(limits)
 
 
-def require_host_memory(config: Config, size: Size, ranks: int) -> None:
+def require_host_memory(config: Config, size: Size, ranks: int, makes_videos: bool) -> None:
     local = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    parts, limit = {name: local * held for name, held in host_bytes(config, size, ranks).items() if held}, host_limit()
+    parts, limit = (
+        {name: local * held for name, held in host_bytes(config, size, ranks, makes_videos).items() if held},
+        host_limit(),
+    )
     if sum(parts.values()) > limit:
         listed = ", ".join(f"{size_text(held)} for {name}" for name, held in parts.items())
         raise UserError(

@@ -1,133 +1,85 @@
-"""The updates of each stage, from their parts."""
+"""The objectives of a run, and each stage's update from them."""
 
-import math
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
+from typing import Any
 
-from losses.protocols import FeatureLoss
-from trainer.assembly.components import construct, instantiate, last_window, latent_size
+from torch import nn
+
+from models.hub import seeded
+from trainer.assembly.blueprint import Blueprint, optimizer_of
 from trainer.assembly.frozen import FrozenNetworks, home
-from trainer.assembly.generator import build_maker
-from trainer.bank.corpus import LATENTS, References
-from trainer.config.checks import exit_groups, schedule_of
-from trainer.config.schema import Config, Rates
+from trainer.assembly.generator import build_maker, sharded
+from trainer.bank.corpus import References
+from trainer.config.compose import validated
+from trainer.config.schema import Rates
+from trainer.config.stages import Stage
 from trainer.networks.drift import TOLERANCE
 from trainer.networks.features import FeaturePath
-from trainer.networks.student import Student
-from trainer.objectives.anchor import Anchor
-from trainer.objectives.continuation import Continuation
-from trainer.objectives.matching import Matching
-from trainer.objectives.rewards import Rewards
+from trainer.networks.sharded import Sharded
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.phases import Phases, out_of_memory_advice
-from trainer.update.batch_plan import BatchPlan
+from trainer.runtime.seeding import derive
 from trainer.update.ema import Ema
-from trainer.update.fresh_videos import FreshVideos, VideoLoss
+from trainer.update.fresh_videos import FreshVideos
 from trainer.update.immediate import ImmediateVideos
-from trainer.update.objective import Objective
-from trainer.update.optimizers import Descent
+from trainer.update.objective import Context, Objective, VideoObjective
 from trainer.update.replay import Pipeline
 from trainer.update.step import Step
+from trainer.update.trainable import Descent, Trainable
 
 
-@dataclass(frozen=True)
-class Stages:
-    """A step holds an optimizer's state, so each is made only when its stage begins."""
+def build_pipeline(blueprint: Blueprint, student: Sharded, frozen: FrozenNetworks, phases: Phases) -> Pipeline:
+    batch = blueprint.config.batch
+    path = FeaturePath(frozen.training_decoder, frozen.with_rewards, batch.decode_rows, phases, frozen.codec)
+    return Pipeline(student, build_maker(blueprint, student, frozen.codec, student.device), path, batch.replay_rows)
 
-    config: Config
-    pipeline: Pipeline
-    ema: Ema
-    adapting: list[Objective]
-    matching: list[Objective]
 
-    def adaptation(self) -> Step:
-        return self._step(self.adapting, "adapt.optimizer", self.config.adapt.optimizer, 0)
+class Steps:
+    """Make it before any checkpoint is restored: objectives may take the student's present weights as its initial."""
 
-    def main(self, after: int = 0) -> Step:
-        return self._step(self.matching, "optimizer", self.config.optimizer, after)
+    def __init__(self, blueprint: Blueprint, pipeline: Pipeline, references: References, pacer: Pacer) -> None:
+        self.config, self.pipeline = blueprint.config, pipeline
+        config, student = self.config, pipeline.student
+        tolerance = config.train.drift_tolerance or max(
+            TOLERANCE[one] for one in config.precision.model_dump().values()
+        )
+        shared = (blueprint.plan, blueprint.build("loss"), pacer, config.picture.share, tolerance, self._trainable)
+        self.context = Context("", pipeline, references, *shared)
+        self.objectives: dict[str, Objective] = {}
+        for name, part in blueprint.objectives.items():
+            with seeded(derive(config.seed, "objective", name)):  # so that every rank builds the same networks
+                self.objectives[name] = part.build(replace(self.context, name=name))
+        with out_of_memory_advice("loading", "Add ema to memory.offload, or use more ranks"):
+            self.ema = Ema(student, config.ema.decay, config.ema.start, home(config, student.device, "ema"))
+        self._present: dict[str, Step] = {}
 
-    def _step(self, objectives: list[Objective], key: str, rates: Rates, after: int) -> Step:
-        student = self.pipeline.student
+    def of(self, stage: Stage) -> Step:
+        """A step holds an optimizer's state, so only one stage's exists at a time."""
+        if stage.name not in self._present:
+            self._present.clear()
+            student, members = self.pipeline.student, {name: self.objectives[name] for name in stage.objectives}
+            trainable = Trainable(student, self._descent(stage.rates_key, stage.rates, student), self.ema)
+            objectives = [one for one in members.values() if not isinstance(one, VideoObjective)]
+            if scoring := [one for one in members.values() if isinstance(one, VideoObjective)]:
+                objectives.insert(0, self._fresh_videos(scoring))
+            self._present[stage.name] = Step(trainable, objectives, members, self.pipeline.phases, stage.start)
+        return self._present[stage.name]
+
+    def _fresh_videos(self, losses: list[VideoObjective]) -> FreshVideos:
+        batch, memory = self.config.batch, self.config.memory
+        kind = ImmediateVideos if batch.immediate else FreshVideos
+        return kind(
+            self.context, losses, batch.micro, self.config.diagnostics, memory.keep_pixels, "kept" in memory.offload
+        )
+
+    def _descent(self, key: str, rates: Rates, network: Sharded) -> Descent:
         with out_of_memory_advice("loading", "Add optimizer and ema to memory.offload, or use more ranks"):
-            place = home(self.config, student.device, "optimizer")
-            descent = Descent(instantiate(key, rates), rates, student, place, after)
-        return Step(objectives, descent, self.ema, self.pipeline.phases)
+            return Descent(optimizer_of(key, rates), rates, network, home(self.config, network.device, "optimizer"))
 
-
-def build_pipeline(config: Config, student: Student, frozen: FrozenNetworks, phases: Phases) -> Pipeline:
-    path = FeaturePath(frozen.training_decoder, frozen.with_rewards, config.batch.decode_rows, phases, frozen.codec)
-    return Pipeline(student, build_maker(config, student, frozen.codec, student.device), path, config.batch.replay_rows)
-
-
-def build_stages(
-    config: Config, student: Student, frozen: FrozenNetworks, references: References, pacer: Pacer
-) -> Stages:
-    """Call it before any checkpoint is restored: the anchor is the student's present weights."""
-    pipeline = build_pipeline(config, student, frozen, Phases(student.device))
-    tolerance = config.train.drift_tolerance or max(TOLERANCE[name] for name in config.precision.model_dump().values())
-
-    def continuation(space: str, clips: int, uniform: bool) -> Continuation:
-        share = config.picture.share
-        return Continuation(pipeline, references.corpus, pacer, config.seed, tolerance, space, clips, uniform, share)
-
-    objectives: list[Objective] = []
-    if config.makes_videos:
-        objectives.append(_fresh_videos(config, pipeline, references, pacer, tolerance))
-    if (space := config.continuation.space) is not None:
-        objectives.append(continuation(space, config.continuation.clips, config.continuation.levels == "uniform"))
-    if config.train.anchor:
-        objectives.append(Anchor(student, config.train.anchor))
-    with out_of_memory_advice("loading", "Add ema to memory.offload, or use more ranks"):
-        ema = Ema(student, config.ema.decay, config.ema.start, home(config, student.device, "ema"))
-    adapting = continuation(LATENTS, config.adapt.clips, config.adapt.levels == "uniform")
-    return Stages(config, pipeline, ema, [adapting], objectives)
-
-
-def _loss(config: Config, plan: BatchPlan) -> FeatureLoss:
-    """Videos of one exit step have consecutive positions, so comparing them alone is comparing blocks."""
-    runs = plan.exits if plan.chunks and plan.groups % plan.exits == 0 else plan.groups
-    arguments, group = config.loss.arguments, math.gcd(plan.population, plan.gradient) // runs
-    if (
-        config.loss.by_exit
-        and not config.batch.immediate
-        and not arguments.get("block")
-        and plan.groups > 1
-        and group > 1
-    ):
-        arguments["block"] = group
-    return construct("loss", config.loss.target, arguments)
-
-
-def batch_plan(config: Config) -> BatchPlan:
-    batch, chunks = config.batch, latent_size(config)[0] // config.sampler.chunk_frames
-    places = 1 + last_window(config, config.long.frames) // config.sampler.chunk_frames
-    subset = (min(batch.chunks, chunks), chunks) if batch.chunks else None
-    exits = schedule_of(config).exits
-    return BatchPlan(config.seed, batch.population, batch.gradient, exit_groups(config), exits, places, subset)
-
-
-def _fresh_videos(
-    config: Config, pipeline: Pipeline, references: References, pacer: Pacer, tolerance: float
-) -> FreshVideos:
-    batch, ranks = config.batch, pipeline.student.ranks
-    plan = batch_plan(config)
-    losses: list[VideoLoss] = []
-    if config.loss.enabled:
-        independent = batch.reference_rows if config.loss.references == "independent" else None
-        losses.append(Matching(references, _loss(config, plan), plan, ranks, independent))
-    if weights := {f"reward/{name}": reward.weight for name, reward in config.reward.items() if reward.weight}:
-        losses.append(Rewards(weights, ranks))
-    kind = partial(ImmediateVideos, by_exit=config.loss.by_exit) if batch.immediate else FreshVideos
-    return kind(
-        pipeline,
-        references,
-        losses,
-        plan,
-        pacer,
-        batch.micro,
-        tolerance,
-        config.diagnostics,
-        keep_pixels=config.memory.keep_pixels,
-        offload_recordings="kept" in config.memory.offload,
-        picture_share=config.picture.share,
-    )
+    def _trainable(self, module: nn.Module, ema: float | None = None, **optimizer: Any) -> Trainable:
+        config, student = self.config, self.pipeline.student
+        module = sharded(module.to(student.device, student.dtype), config, student.ranks)
+        network = Sharded(module, student.ranks, student.precision, student.fsdp)
+        rates = validated(Rates, config.optimizer.model_dump() | optimizer)
+        average = None if ema is None else Ema(network, ema, 1, home(config, network.device, "ema"))
+        return Trainable(network, self._descent("optimizer", rates, network), average)

@@ -1,8 +1,7 @@
 """A training step of any size with no weights and no clips: the real classes, filled with random numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,44 +10,42 @@ from losses.kernels import Kernel, Points
 from losses.protocols import Target
 from models.hub import RANDOM
 from models.rollout import joined
-from trainer.assembly.components import check_components, latent_size
+from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.frozen import FrozenNetworks, build_frozen, home
 from trainer.assembly.generator import build_student, initial_weights
-from trainer.assembly.stages import build_pipeline, build_stages
+from trainer.assembly.stages import Steps, build_pipeline
 from trainer.bank.corpus import LATENTS, References, Space
-from trainer.bank.summaries import DEFAULT_LANDMARKS
+from trainer.bank.summary import DEFAULT_LANDMARKS
 from trainer.config.checks import check_training
+from trainer.config.keys import flattened
 from trainer.config.load import load_config
 from trainer.config.schema import Config
+from trainer.config.stages import Programme
 from trainer.networks.conditions import Condition, text_of
-from trainer.networks.student import Student
+from trainer.networks.sharded import Sharded
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.phases import Phases
 from trainer.runtime.ranks import Ranks
+from trainer.update.replay import Pipeline
 from trainer.update.step import Step
 
 CLIPS = 8  # distinct ones; a larger index repeats them
 
 
-def untrained_config(overrides: Sequence[str], ranks: int) -> Config:
+def untrained(overrides: Sequence[str], ranks: int) -> Blueprint:
     """The run that the overrides describe, with every model random and without judges."""
-
-    def randomized(tree: Any) -> Any:
-        if not isinstance(tree, dict):
-            return tree
-        return {key: RANDOM if key == "model" else randomized(value) for key, value in tree.items()}
-
     config = load_config([*overrides, f"generator.checkpoint={RANDOM}"])
-    config = Config.model_validate(randomized(config.plain()) | {"judge": {}})
+    models = {key: RANDOM for key in flattened(config.plain()) if key.endswith(".model")}
+    config = config.changed(models | {"judge": {}})
     check_training(config, ranks)
-    check_components(config)
-    return config
+    return Blueprint(config).verify(ranks=ranks)
 
 
 @dataclass(frozen=True)
 class RandomCorpus:
     texts: Tensor
     rows: dict[str, Tensor]
+    tracks: Mapping[str, Tensor]
     shares: None = None
 
     def __len__(self) -> int:
@@ -59,7 +56,10 @@ class RandomCorpus:
         return self
 
     def take(self, indices: Sequence[int]) -> list[Condition]:
-        return [Condition("", self.texts[clip % CLIPS], self.texts.shape[1], clip=clip) for clip in indices]
+        return [
+            Condition("", self.texts[clip % CLIPS], self.texts.shape[1], tracks=self.tracks, clip=clip)
+            for clip in indices
+        ]
 
     def features(self, entry: str, clips: Sequence[int]) -> Tensor:
         return torch.stack([self.rows[entry][clip % CLIPS] for clip in clips])
@@ -68,15 +68,18 @@ class RandomCorpus:
         return torch.stack([self.rows[entry][clip % CLIPS].flatten()[columns] for clip in clips])
 
 
-def random_corpus(config: Config, channels: int, real: Condition | None = None) -> RandomCorpus:
+def random_corpus(blueprint: Blueprint, channels: int, real: Condition | None = None) -> RandomCorpus:
     """Real weights get a `real` text, since a random one could make them overflow."""
+    config = blueprint.config
     if real is None:
         texts = torch.randn(
             CLIPS, config.text_encoder.arguments["positions"], config.generator.architecture["text_dim"]
         )
     else:
         texts = text_of([real] * CLIPS)
-    return RandomCorpus(texts, {LATENTS: torch.randn(CLIPS, channels, *latent_size(config))})
+    return RandomCorpus(
+        texts, {LATENTS: torch.randn(CLIPS, channels, *blueprint.geometry.size)}, real.tracks if real else {}
+    )
 
 
 def monte_carlo_share(config: Config) -> float:
@@ -89,14 +92,15 @@ def landmark_count(config: Config, frozen: FrozenNetworks, entry: str) -> int:
 
 
 def random_references(
-    config: Config, ranks: Ranks, student: Student, frozen: FrozenNetworks, real: Condition | None = None
+    blueprint: Blueprint, pipeline: Pipeline, frozen: FrozenNetworks, real: Condition | None = None
 ) -> References:
     """Scattered around the student's own videos, so that the kernel is neither 0 nor 1."""
     torch.manual_seed(0)
-    corpus = random_corpus(config, frozen.codec.channels, real)
-    pipeline, conditions = build_pipeline(config, student, frozen, Phases(ranks.device)), corpus.take([0, 1])
+    config, ranks = blueprint.config, pipeline.student.ranks
+    corpus = random_corpus(blueprint, frozen.codec.channels, real)
+    conditions = corpus.take([0, 1])
     latents = torch.cat([joined(pipeline.generate([conditions[clip]], [clip], 0).chunks) for clip in (0, 1)])
-    wanted = {*frozen.weights, config.continuation.space or LATENTS}
+    wanted = {*frozen.weights, *blueprint.needs()}
     spaces, targets = {}, {}
     for entry, (first, second) in pipeline.feature_path.features(latents, conditions, wanted)[0].items():
         sigma, centre = float((first - second).norm()), (first + second) / 2
@@ -117,8 +121,17 @@ def random_references(
     return References(corpus, spaces, targets, corpus)
 
 
-def random_step(config: Config, ranks: Ranks) -> Step:
-    frozen = build_frozen(config, ranks.device)
-    student = build_student(config, ranks, initial_weights(config))
-    frozen.calibrate_rewards(torch.ones(1, config.video.frames - 1))
-    return build_stages(config, student, frozen, random_references(config, ranks, student, frozen), Pacer()).main()
+def random_steps(
+    blueprint: Blueprint, student: Sharded, frozen: FrozenNetworks, pacer: Pacer, real: Condition | None = None
+) -> Steps:
+    frozen.calibrate_rewards(torch.ones(1, blueprint.config.video.frames - 1))
+    pipeline = build_pipeline(blueprint, student, frozen, Phases(student.device))
+    references = random_references(blueprint, pipeline, frozen, real)
+    pipeline.phases.report()
+    return Steps(blueprint, pipeline, references, pacer)
+
+
+def random_step(blueprint: Blueprint, ranks: Ranks) -> Step:
+    """Of the main stage."""
+    frozen, student = build_frozen(blueprint, ranks.device), build_student(blueprint, ranks, initial_weights(blueprint))
+    return random_steps(blueprint, student, frozen, Pacer()).of(Programme.of(blueprint.config, adapts=False).main)

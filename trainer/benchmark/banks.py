@@ -51,7 +51,7 @@ def _manifest(folder: Path) -> Callable[[], Any]:
 def _summary(folder: Path) -> Callable[[], Any]:
     import torch
 
-    from trainer.bank.summary import Recipe, Rows, fit_summary
+    from trainer.bank.kernel_fit import Recipe, Rows, fit_summary
     from trainer.storage.tensor_store import TensorStore
 
     store, keys = TensorStore(folder / "features", shard_bytes=16 << 20), [str(row) for row in range(1000)]
@@ -67,10 +67,12 @@ def _large_bank(folder: Path, count: int) -> Callable[[], Any]:
     import torch
 
     from trainer.bank.catalogue import MAX_SCORED, Clip
+    from trainer.bank.corpus import CHANGES, PATCHES
     from trainer.bank.folder import BankCorpus
-    from trainer.bank.summary import Recipe, Rows, Summary, fit_summary
+    from trainer.bank.kernel_fit import Recipe, Rows, fit_summary
+    from trainer.bank.summary import Summary
     from trainer.bank.texts import TextEmbeddings
-    from trainer.evaluation.scores import CHANGES, PATCHES, Scorer
+    from trainer.evaluation.scores import Scorer
     from trainer.runtime.ranks import Ranks
     from trainer.storage.tensor_store import TensorStore
 
@@ -107,6 +109,7 @@ def _large_bank(folder: Path, count: int) -> Callable[[], Any]:
 def _extraction(folder: Path, count: int) -> Callable[[], Any]:
     import torch
 
+    from trainer.assembly.blueprint import Blueprint
     from trainer.assembly.frozen import build_frozen
     from trainer.bank.extract import ClipEncoder
     from trainer.bank.folder import Bank
@@ -116,7 +119,7 @@ def _extraction(folder: Path, count: int) -> Callable[[], Any]:
 
     sizes = ["video.frames=8", "video.height=64", "video.width=64", "batch.micro=16", f"data.shapes={count}"]
     config, device = load_config(["experiment=smoke", *sizes]), torch.device("cpu")
-    clips, frozen = find_clips(config, Bank(folder))[0], build_frozen(config, device)
+    clips, frozen = find_clips(config, Bank(folder))[0], build_frozen(Blueprint(config), device)
     stores = {entry: TensorStore(folder / entry) for entry in frozen.extractor.entries}
     return lambda: ClipEncoder(config, frozen.extractor, frozen.codec, device).extract(clips, stores)
 
@@ -125,8 +128,8 @@ def _long_video(folder: Path, minutes: int) -> Callable[[], Any]:
     import numpy as np
 
     from trainer.config.schema import Video
-    from trainer.data.video.mp4 import write_mp4
     from trainer.data.video.reading import find_cuts, read_cuts
+    from trainer.data.video.writing import write_mp4
 
     file, video = folder / "long.mp4", Video(frames=81, height=480, width=832, fps=16)
     write_mp4(file, (np.full((24, 360, 640, 3), second % 256, np.uint8) for second in range(60 * minutes)), 24)

@@ -22,11 +22,11 @@ from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition
 from trainer.networks.drift import Drift
-from trainer.networks.gradients import GradientSet
 from trainer.objectives.matching import Matching
 from trainer.runtime.ranks import Ranks
 from trainer.update.batch_plan import Microbatch
 from trainer.update.fresh_videos import FreshVideos
+from trainer.update.gradients import GradientSet
 from trainer.update.replay import Pipeline
 
 KERNEL_ROWS = 32
@@ -97,7 +97,14 @@ def require_comparable(config: Config) -> None:
         and not config.loss.by_exit
     )
     is_released = not (config.batch.chunks or config.batch.immediate or config.picture.share)
-    if not plain or config.continuation.space or config.sampler.window or config.reward or not is_released:
+    if (
+        not plain
+        or config.continuation.space
+        or config.sampler.window
+        or config.reward
+        or config.objective
+        or not is_released
+    ):
         raise UserError(
             "The released procedure has no continuation, reward, anchor, window, blocks, pictures or savings. "
             "Add baseline=false, or give those settings to the third contestant with fast=[...]."
@@ -115,7 +122,7 @@ def released_settings(pipeline: Pipeline, config: Config) -> Iterator[None]:
 
 
 def released_gradient(fresh: FreshVideos, config: Config, update: int) -> GradientSet:
-    pipeline, ranks, plan, (matching,) = fresh.pipeline, fresh.pipeline.student.ranks, fresh.plan, fresh.losses
+    pipeline, plan, (matching,) = fresh.pipeline, fresh.plan, fresh.losses
     assert isinstance(matching, Matching)
     feature_path, conditions, work = pipeline.feature_path, fresh.conditions(update), fresh.work(update)
 
@@ -135,7 +142,7 @@ def released_gradient(fresh: FreshVideos, config: Config, update: int) -> Gradie
             clips = matching.reference_clips(update, conditions)
             own = {entry: torch.cat([features[entry] for features, _ in first]) for entry in first[0][0]}
             cotangents = {entry: _cotangents(matching, clips, entry, rows, ids) for entry, rows in own.items()}
-        factor = plan.population / plan.gradient * ranks.size / len(cotangents)
+        factor = plan.population / plan.gradient / len(cotangents)
         for microbatch, (features, pixels) in zip(work, first, strict=True):
             if microbatch.selected:
                 latents, rows = rolled_out(microbatch, True), [i - plan.selected.start for i in microbatch.ids]

@@ -13,21 +13,21 @@ import torch
 from losses.kernels import Kernel, Points
 from losses.mmd import MMDLoss
 from losses.protocols import Comparison, Target
-from trainer.assembly.untrained import random_step, untrained_config
+from trainer.assembly.blueprint import Blueprint
+from trainer.assembly.untrained import random_step, untrained
 from trainer.benchmark.banks import benchmark_data
 from trainer.benchmark.baseline import autograd_cotangents, released_gradient, require_comparable
 from trainer.config.commands import Benchmark
 from trainer.config.overrides import key_of
 from trainer.config.schema import Config
 from trainer.errors import UserError
-from trainer.networks.gradients import GradientSet
-from trainer.planning.footprint import Estimator
 from trainer.runtime.launch import launched
 from trainer.runtime.meters import hardware, median_seconds, peak_tensor_bytes, seconds
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import to_json, write_json
 from trainer.tracking.console import to_console
 from trainer.update.fresh_videos import FreshVideos
+from trainer.update.gradients import GradientSet
 from trainer.update.step import Step
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,16 @@ CONTEXT_BYTES = 0.6e9  # of a card, that CUDA takes outside torch's allocator
 SAME_GRADIENT = {"fp64": 1e-6, "fp32": 1e-3, "bf16": 0.1}  # relative
 
 
-def benchmark(options: Benchmark, overrides: Sequence[str]) -> None:
+def benchmark(options: Benchmark, overrides: Sequence[str], estimator: Callable[[int], Any]) -> None:
+    """`estimator` is the planner's, to set beside the measured memory."""
     if "experiment" not in map(key_of, overrides):
         overrides = ["experiment=bench_generator", *overrides]
-    suites = {"update": _updates, "loss": _loss, "memory": _memory, "data": lambda *_: benchmark_data()}
+    suites: dict[str, Callable[..., Result]] = {
+        "update": _updates,
+        "loss": _loss,
+        "memory": partial(_memory, estimator),
+        "data": lambda *_: benchmark_data(),
+    }
     with to_console(), launched() as ranks:
         if options.gpu_memory_gb and ranks.device.type == "cuda":
             allowed = options.gpu_memory_gb * 1e9 - CONTEXT_BYTES
@@ -55,11 +61,12 @@ def benchmark(options: Benchmark, overrides: Sequence[str]) -> None:
 
 
 def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
-    config = untrained_config(overrides, ranks.size)
+    blueprint = untrained(overrides, ranks.size)
+    config = blueprint.config
     if options.baseline:
         require_comparable(config)
     log.info("Building the networks, with random weights.")
-    step = random_step(config, ranks)
+    step = random_step(blueprint, ranks)
     log.info("Warming up with one update.")
     result: Result = {"overrides": list(overrides), "population": config.batch.population}
     contestants: dict[str, Callable[[int], dict[str, float]]] = {"ours": step}
@@ -70,7 +77,7 @@ def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Resu
         contestants["ours"](1)
     if options.fast:
         result["fast_overrides"] = options.fast
-        contestants["fast"] = random_step(untrained_config([*overrides, *options.fast], ranks.size), ranks)
+        contestants["fast"] = random_step(untrained([*overrides, *options.fast], ranks.size), ranks)
         contestants["fast"](1)
 
     rounds = [{name: _timed(run, 2 + n, ranks) for name, run in contestants.items()} for n in range(options.repeats)]
@@ -103,8 +110,7 @@ def _released_update(step: Step, config: Config, update: int) -> dict[str, float
     gradient = released_gradient(fresh, config, update)
     with step.phases("optimizer"):
         gradient.clip(config.optimizer.clip)
-        step.descent.step(gradient.tensors, config.optimizer.lr)
-        step.ema.advance(update)
+        step.student.advance(gradient, config.optimizer.lr, update)
     return step.phases.report()
 
 
@@ -140,26 +146,26 @@ def _loss(options: Benchmark, _overrides: Sequence[str], ranks: Ranks) -> Result
     return {"cotangent_error": error, "seconds": times} | {k: times[v] / times["ours"] for k, v in speedups.items()}
 
 
-def measured_peak(config: Config, ranks: Ranks) -> int:
+def measured_peak(blueprint: Blueprint, ranks: Ranks) -> int:
     """Of building the step and doing one update."""
 
     def work() -> int:
-        metrics = random_step(config, ranks)(1)
+        metrics = random_step(blueprint, ranks)(1)
         return round(1e9 * max(value for key, value in metrics.items() if key.startswith("memory/")))
 
     gc.collect()
     return peak_tensor_bytes(work, ranks.device)
 
 
-def _memory(_options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
+def _memory(estimator: Callable[[int], Any], _options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
     """The measured peak and the plan's estimate, at B and at ten times B."""
-    batch, result = untrained_config(overrides, ranks.size).batch, {}
+    batch, result = untrained(overrides, ranks.size).config.batch, {}
     for name, times in (("once", 1), ("tenfold", 10)):
         sizes = [f"batch.population={times * batch.population}", f"batch.gradient={times * batch.gradient}"]
-        config = untrained_config([*overrides, *sizes], ranks.size)
-        footprint = Estimator(ranks.size)(config)
+        blueprint = untrained([*overrides, *sizes], ranks.size)
+        footprint = estimator(ranks.size)(blueprint)
         result[name] = {
-            "measured_mb": measured_peak(config, ranks) / 1e6,
+            "measured_mb": measured_peak(blueprint, ranks) / 1e6,
             "planned_mb": max(footprint.memory.values()) / 1e6,
             "features_and_kept_mb": footprint.per_video_state / 1e6,
         }

@@ -1,14 +1,15 @@
 """What a video is generated from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from models.rollout import Pictures
+from models.rollout import Inputs, Pictures
 from trainer.data.draws import Shares, draw_clips
+from trainer.runtime.ranks import to_device
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Condition:
     prompt: Tensor | None = None  # [width]: a unit embedding, for a prompt-aware kernel
     given: Tensor | None = None  # [channels, frames, rows, columns]: latents that the video continues
     picture: Tensor | None = None  # [channels, 1, rows, columns]: the latent that its first frame is held to
+    tracks: Mapping[str, Tensor] = field(default_factory=dict)  # the generator's inputs, each [latent frames, ...]
     switches: tuple[tuple[int, "Condition"], ...] = ()  # later texts, each with the chunk at which it takes over
     clip: int | None = None  # the reference clip whose caption this is
 
@@ -52,6 +54,24 @@ def prompts_of(conditions: Sequence[Condition]) -> Tensor | None:
 
 def given_of(conditions: Sequence[Condition]) -> Tensor | None:
     return _stacked([condition.given for condition in conditions])
+
+
+def inputs_of(conditions: Sequence[Condition], first: int, count: int, device: torch.device) -> Inputs:
+    """Of `count` latent frames from the `first`. Past its end, a track holds its last row."""
+
+    def rows(track: Tensor) -> Tensor:
+        return track[[min(frame, len(track) - 1) for frame in range(first, first + count)]]
+
+    return {
+        name: to_device(torch.stack([rows(c.tracks[name]) for c in conditions]), device)
+        for name in conditions[0].tracks
+    }
+
+
+def as_track(rows: Tensor, time_stride: int) -> Tensor:
+    """From a row for each frame to `time_stride` rows for each latent frame. The first has only one, repeated."""
+    places = torch.arange(1 - time_stride, len(rows) + -(len(rows) - 1) % time_stride).clamp(0, len(rows) - 1)
+    return rows[places].unflatten(0, (-1, time_stride))
 
 
 def pictures_of(conditions: Sequence[Condition], device: torch.device, dtype: torch.dtype) -> Pictures | None:

@@ -1,15 +1,17 @@
 """The frozen networks between latents and named features, forwards and backwards."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
-from models.protocols import Codec, Decoder, Encoder
-from trainer.config.schema import Precision
+from models.protocols import Codec, Decoder, Encoder, Fingerprint, FittedCodec, Frozen
+from trainer.config.keys import Precision
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition, text_of
 from trainer.networks.drift import Drift
@@ -207,3 +209,11 @@ def _rows(tensor: Tensor | None, span: slice) -> Tensor | None:
 
 def rows_of(features: Mapping[str, Tensor], span: slice) -> Features:
     return {entry: tensor[span] for entry, tensor in features.items()}
+
+
+def fingerprint_of(network: Frozen) -> Fingerprint:
+    """That of a fitted codec changes with its weights."""
+    if not isinstance(network, FittedCodec):
+        return network.fingerprint()
+    weights = {name: tensor.float().cpu().contiguous() for name, tensor in network.state_dict().items()}
+    return network.fingerprint() | {"fitted": hashlib.sha256(safetensors.torch.save(weights)).hexdigest()[:16]}

@@ -1,17 +1,14 @@
 """The penalty strength / 2 |weights - initial|^2."""
 
-from trainer.networks.gradients import GradientSet
-from trainer.networks.student import Student
-from trainer.update.objective import Metrics, Objective
+from trainer.update.gradients import GradientSet
+from trainer.update.objective import Context, Metrics, Objective
 
 
 class Anchor(Objective):
-    name = "anchor"
-
-    def __init__(self, student: Student, strength: float) -> None:
-        """It holds the student near its present weights."""
-        self.student, self.strength = student, strength
-        self.initial = {name: shard.to("cpu", copy=True) for name, shard in student.shards().items()}
+    def __init__(self, context: Context, strength: float) -> None:
+        """It holds the student near its initial weights."""
+        self.student, self.strength = context.student, strength
+        self.initial = {name: shard.to("cpu", copy=True) for name, shard in self.student.shards().items()}
 
     def gradient(self, update: int, metrics: Metrics) -> GradientSet:
         student = self.student

@@ -4,46 +4,48 @@ On latents with uniform levels, this is flow matching, and so it is also adaptat
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from losses.continuation import balance_factor, token_distance, velocity_error
-from models.rollout import Chunk, add_noise, clamped, spread
-from trainer.bank.corpus import LATENTS, Corpus
+from models.rollout import Chunk, add_noise, clamped, in_parts, spread
+from trainer.bank.corpus import LATENTS
 from trainer.data.draws import batches, with_picture
 from trainer.errors import NonFiniteError
-from trainer.networks.conditions import drawn
+from trainer.networks.conditions import drawn, inputs_of
 from trainer.networks.drift import Drift
-from trainer.networks.gradients import GradientSet
-from trainer.runtime.pacer import Pacer
 from trainer.runtime.ranks import to_device
 from trainer.runtime.seeding import derive, random_state
-from trainer.update.objective import Metrics, Objective
-from trainer.update.replay import Pipeline, Recording
+from trainer.update.gradients import GradientSet
+from trainer.update.objective import Context, Metrics, Objective
+from trainer.update.replay import Recording
 
 PURE_NOISE_SHARE = 0.2  # of uniform levels; every sampler starts there
 LOWEST_LEVEL = 0.02
 
 
-@dataclass
 class Continuation(Objective):
-    pipeline: Pipeline
-    corpus: Corpus
-    pacer: Pacer
-    seed: int
-    drift_tolerance: float
-    space: str  # LATENTS, or the entry whose tokens are compared
-    clips: int
-    uniform_levels: bool
-    picture_share: float = 0.0
-    first_loss: float | None = None
-    loss: float = math.nan  # of the open update
-
-    name = "continuation"
     activities = ("continuation",)
+
+    def __init__(self, context: Context, space: str, clips: int, levels: Literal["schedule", "uniform"]) -> None:
+        """`space` is `latents`, or the entry whose tokens are compared."""
+        self.context, self.space, self.clips, self.uniform_levels = context, space, clips, levels == "uniform"
+        self.pipeline, self.corpus, self.seed = context.pipeline, context.references.corpus, context.seed
+        self.first_loss: float | None = None
+        self.loss = math.nan  # of the open update
+
+    @classmethod
+    def needs(cls, **settings: Any) -> Collection[str]:
+        return {LATENTS, settings["space"]}
+
+    @classmethod
+    def check(cls, ranks: int, **settings: Any) -> None:
+        if settings["clips"] % ranks:
+            raise ValueError(f"clips={settings['clips']} must be a multiple of the {ranks} ranks")
 
     def real_clips(self, update: int) -> list[int]:
         return drawn(self.corpus.captions, self.seed, "continuation", update, self.clips)
@@ -52,18 +54,17 @@ class Continuation(Objective):
         """Of the mean loss over the global batch."""
         ranks, clips, drift = self.pipeline.student.ranks, self.real_clips(update), Drift()
         work = batches(ranks.share(range(self.clips)), self.pipeline.replay_rows)
-        # Each clip weighs 1 / clips, and W undoes FSDP's average over the ranks.
-        factor = ranks.size / self.clips
         total = torch.zeros((), dtype=torch.float64, device=ranks.device)
-        for positions in self.pacer("continuation", work):
+        for positions in self.context.pacer("continuation", work):
             own = [clips[position] for position in positions]
-            total += self.microbatch(update, positions, own, factor, drift, last=positions is work[-1])
+            real, last = self.noised(update, positions, own), positions is work[-1]
+            total += self._regress(real, last) if self.space == LATENTS else self._align(real, own, drift, last)
         self.loss = metrics["continuation/loss"] = float(ranks.sum(total)) / self.clips
         gradient = GradientSet.of(self.pipeline.student)
         if not math.isfinite(self.loss):
             raise NonFiniteError("the continuation loss is not finite")
         if self.space != LATENTS:
-            metrics["continuation/replay_drift"] = drift.check(ranks, self.drift_tolerance)
+            metrics["continuation/replay_drift"] = drift.check(ranks, self.context.drift_tolerance)
         return gradient
 
     def weight(self, own: GradientSet, earlier: GradientSet, metrics: Metrics) -> float:
@@ -84,17 +85,6 @@ class Continuation(Objective):
     def restore(self, state: dict[str, Any]) -> None:
         self.first_loss = state["first_loss"]
 
-    def microbatch(
-        self, update: int, positions: list[int], clips: list[int], factor: float, drift: Drift, *, last: bool
-    ) -> Tensor:
-        """Accumulate `factor` times the gradient of the summed loss, and return that sum."""
-        real = self.noised(update, positions, clips)
-        return (
-            self._regress(real, factor, last)
-            if self.space == LATENTS
-            else self._align(real, clips, factor, drift, last)
-        )
-
     def noised(self, update: int, positions: list[int], clips: list[int]) -> Recording:
         maker = self.pipeline.maker
         latents = to_device(self.corpus.features(LATENTS, clips), maker.device, maker.dtype)
@@ -102,12 +92,17 @@ class Continuation(Objective):
         levels = torch.tensor([self._levels(update, position, len(parts)) for position in positions], dtype=maker.dtype)
         noise = maker.noise([derive(self.seed, "continuation noise", update, position) for position in positions])
         sigmas = list(to_device(levels, maker.device).T)
-        if self.picture_share:
-            given = torch.tensor(with_picture(self.seed, "continuation", update, self.clips, self.picture_share))
+        if self.context.picture_share:
+            given = torch.tensor(
+                with_picture(self.seed, "continuation", update, self.clips, self.context.picture_share)
+            )
             sigmas[0] = clamped(sigmas[0], parts[0].shape[2], to_device(given[positions], maker.device))
-        pairs = zip(parts, sigmas, strict=True)
-        chunks = [Chunk(add_noise(clean, noise(), spread(sigma)), sigma, clean, clean) for clean, sigma in pairs]
-        return Recording(self.corpus.captions.take(clips), chunks)
+        conditions, size = self.corpus.captions.take(clips), maker.schedule.chunk_frames
+        pairs = zip(
+            in_parts(latents, inputs_of(conditions, 0, latents.shape[2], maker.device), size), sigmas, strict=True
+        )
+        chunks = [Chunk(add_noise(clean, noise(), spread(s)), s, clean, clean, inputs) for (clean, inputs), s in pairs]
+        return Recording(conditions, chunks)
 
     def _levels(self, update: int, position: int, chunks: int) -> list[float]:
         schedule = self.pipeline.maker.schedule
@@ -117,16 +112,16 @@ class Continuation(Objective):
         draws = random.uniform(LOWEST_LEVEL, 1 / (1 - PURE_NOISE_SHARE), chunks)
         return [schedule.shifted(min(float(draw), 1.0)) for draw in draws]
 
-    def _regress(self, real: Recording, factor: float, last: bool) -> Tensor:
+    def _regress(self, real: Recording, last: bool) -> Tensor:
         pipeline, losses = self.pipeline, []
         with pipeline.phases("replay"):
             for chunk, prediction in zip(real.chunks, pipeline.predictions(real), strict=True):
                 loss = velocity_error(prediction, chunk.clean, chunk.sigma).sum() / len(real.chunks)
-                pipeline.student.backward(factor * loss, last=last and chunk is real.chunks[-1])
+                pipeline.student.backward(loss / self.clips, last=last and chunk is real.chunks[-1])
                 losses.append(loss.detach())
         return torch.stack(losses).sum()
 
-    def _align(self, real: Recording, clips: list[int], factor: float, drift: Drift, last: bool) -> Tensor:
+    def _align(self, real: Recording, clips: list[int], drift: Drift, last: bool) -> Tensor:
         pipeline = self.pipeline
         with pipeline.phases("rollout"), torch.no_grad():
             pairs = zip(real.chunks, pipeline.predictions(real), strict=True)
@@ -135,6 +130,6 @@ class Continuation(Objective):
         tokens = features[self.space].requires_grad_()
         wanted = to_device(self.corpus.features(self.space, clips), tokens.device, tokens.dtype)
         loss = token_distance(tokens, wanted).sum()
-        (cotangent,) = torch.autograd.grad(factor * loss, tokens)
+        (cotangent,) = torch.autograd.grad(loss / self.clips, tokens)
         pipeline.backward(predicted, {self.space: cotangent}, features, drift, last=last)
         return loss.detach()

@@ -1,35 +1,35 @@
 """The MMD between an update's videos and the references, in each feature space."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
+from typing import Literal
 
+import torch
 from torch import Tensor
 
 from losses.kernels import Points
-from losses.protocols import Comparison, FeatureLoss, Target
-from trainer.bank.corpus import References
+from losses.protocols import Comparison, Target
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition, drawn, prompts_of
-from trainer.runtime.ranks import Ranks, to_device
-from trainer.update.batch_plan import BatchPlan
-from trainer.update.gradcache import Scoring
-from trainer.update.objective import Metrics
+from trainer.runtime.ranks import to_device
+from trainer.update.objective import Context, Metrics, Scoring, VideoObjective
 
 
-@dataclass(frozen=True)
-class Matching:
-    references: References
-    loss: FeatureLoss
-    plan: BatchPlan
-    ranks: Ranks
-    independent_references: int | None  # None: the clips of the differentiated prompts
-
-    @property
-    def entries(self) -> Collection[str]:
-        return self.references.targets
+class Matching(VideoObjective):
+    def __init__(self, context: Context, references: Literal["matched", "independent"], rows: int) -> None:
+        """Matched references are the clips of the differentiated prompts; independent ones are `rows` others."""
+        self.references, self.loss, self.plan, self.ranks = (
+            context.references,
+            context.loss,
+            context.plan,
+            context.ranks,
+        )
+        self.independent_references = rows if references == "independent" else None
+        self.entries = list(self.references.targets)
 
     def reference_clips(self, update: int, conditions: Sequence[Condition]) -> list[int]:
         if self.independent_references is not None:
@@ -56,13 +56,24 @@ class Matching:
         # Scoring a part of the batch at a time comes back to each entry, so its references then stay on the device.
         kept = cache(brought)
 
-        def score(entry: str, rows: Tensor, selected: Tensor, positions: Sequence[int] | None = None) -> Tensor:
-            space, (minibatch, target) = references.spaces[entry], kept(entry) if positions else brought(entry)
-            generated = space.points(rows, prompts_of([conditions[p] for p in positions] if positions else conditions))
-            term = self.loss(Comparison(generated, minibatch, target), selected, self.ranks.sum)
-            metrics["loss"] = metrics.get("loss", 0.0) + float(term.scaled)
-            metrics.update({f"{name}/{entry}": float(v) for name, v in {"mmd": term.raw, **term.details}.items()})
-            return term.cotangents
+        def score(entry: str, rows: Tensor, selected: Sequence[int], positions: Sequence[int] | None = None) -> Tensor:
+            minibatch, target = kept(entry) if positions else brought(entry)
+            groups = [list(range(len(rows)))] if positions else self.plan.compared(update)
+            logged, parts, order = Counter[str](), [], []
+            for group in groups:
+                places, share = {row: place for place, row in enumerate(group)}, len(group) / len(rows)
+                own = [row for row in selected if row in places]
+                prompts = prompts_of([conditions[positions[row] if positions else row] for row in group])
+                generated = references.spaces[entry].points(rows if share == 1 else rows[group], prompts)
+                comparison = Comparison(generated, minibatch, replace(target, weight=share * target.weight))
+                term = self.loss(comparison, torch.tensor([places[row] for row in own], device=device), self.ranks.sum)
+                metrics["loss"] = metrics.get("loss", 0.0) + float(term.scaled)
+                logged.update({f"{n}/{entry}": share * float(v) for n, v in {"mmd": term.raw, **term.details}.items()})
+                parts.append(term.cotangents)
+                order += own
+            metrics.update(logged)
+            places = {row: place for place, row in enumerate(order)}
+            return parts[0] if len(parts) == 1 else torch.cat(parts)[[places[row] for row in selected]]
 
         with ThreadPoolExecutor(1) as reader:  # the disk works while the videos are made
             reading = reader.submit(self._minibatch, update, conditions)

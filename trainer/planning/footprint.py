@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from trainer.assembly.components import latent_size
+from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.needs import Size, host_bytes
 from trainer.config.checks import exit_groups
 from trainer.config.schema import Config
@@ -32,23 +32,25 @@ class Estimator:
         self.gpus = gpus
         self._probes: dict[str, Probe] = {}
 
-    def __call__(self, config: Config) -> Footprint:
+    def __call__(self, blueprint: Blueprint) -> Footprint:
+        config = blueprint.config
         batch, per_group = config.batch, exit_groups(config) * self.gpus
         rows = max(1, min(batch.micro, max(batch.gradient, batch.population - batch.gradient) // per_group))
-        key = config.model_dump_json(exclude={"fsdp": True, "run": True, "memory": {"offload"}})
+        key = config.model_dump_json(exclude={"fsdp": True, "run": True, "origin": True, "memory": {"offload"}})
         if key not in self._probes:
-            self._probes[key] = probe(config, self.gpus, rows)
-        return _footprint(config, self._probes[key], self.gpus, rows)
+            self._probes[key] = probe(blueprint, self.gpus, rows)
+        return _footprint(blueprint, self._probes[key], self.gpus, rows)
 
 
-def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint:
+def _footprint(blueprint: Blueprint, traced: Probe, gpus: int, rows: int) -> Footprint:
+    config = blueprint.config
     batch, offload = config.batch, config.memory.offload
-    population, selected = (batch.population, batch.gradient) if config.makes_videos else (0, 0)
+    population, selected = (batch.population, batch.gradient) if blueprint.makes_videos else (0, 0)
     flops: Counter[str] = Counter()
     for count, part in ((population, traced.collect_flops), (selected, traced.replay_flops)):
         flops.update({phase: round(count * value) for phase, value in part.items()})
     flops["loss"] = round(gpus * traced.loss_flops) if population else 0
-    flops["continuation"] = round(config.continuation.clips * traced.continuation_flops)
+    flops.update({name: round(count) for name, count in traced.objective_flops.items()})
 
     master, shards = master_dtype(config.precision.generator).itemsize, gpus // config.fsdp.replicas
     trainable, feature = master * traced.trainable / shards, master_dtype(config.precision.encoders).itemsize
@@ -66,6 +68,7 @@ def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint
         "kept": waiting * traced.kept_bytes / gpus,
     }
     always = master * traced.parameters / shards + (rows_held + 1) * width + _gathered(config, traced, gpus)
+    always += 4 * master * traced.other_parameters / shards  # with their gradients and two moments
     always += sum(
         size for name, size in movable.items() if name not in offload or (batch.immediate and name == "landmarks")
     )
@@ -88,12 +91,12 @@ def _footprint(config: Config, traced: Probe, gpus: int, rows: int) -> Footprint
     # Recordings wait in pinned blocks, one for each tensor of each chunk, and those round up to a power of two.
     block = rows * traced.kept_bytes / traced.kept_tensors
     on_host = movable | {"kept": movable["kept"] * 2 ** math.ceil(math.log2(block)) / block, "optimizer": 0, "ema": 0}
-    host = sum(host_bytes(config, Size(traced.parameters, traced.trainable), gpus).values())
+    host = sum(host_bytes(config, Size(traced.parameters, traced.trainable), gpus, blueprint.makes_videos).values())
     host += sum(on_host[name] for name in offload)
     if "frozen" in offload:  # the unselected videos wait too, and the networks' pinned blocks round up
         host += (population - waiting) * traced.kept_bytes / gpus * (not batch.immediate) + movable["frozen"] / 2
     per_video = (rows_held + waiting) * width + (0 if "kept" in offload else movable["kept"])
-    traffic = _traffic(config, traced, gpus, rows, (population + selected) * width)
+    traffic = _traffic(config, blueprint.geometry.chunks, traced, gpus, rows, (population + selected) * width)
     return Footprint(traced, {k: float(v) for k, v in flops.items() if v}, memory, host, traffic, per_video)
 
 
@@ -105,8 +108,10 @@ def _gathered(config: Config, traced: Probe, gpus: int) -> float:
     return DTYPES[config.precision.generator].itemsize * (traced.parameters if config.fsdp.keep_gathered else few)
 
 
-def _traffic(config: Config, traced: Probe, gpus: int, rows: int, feature_bytes: float) -> dict[str, float]:
-    batch, fsdp, chunks = config.batch, config.fsdp, latent_size(config)[0] // config.sampler.chunk_frames
+def _traffic(
+    config: Config, chunks: int, traced: Probe, gpus: int, rows: int, feature_bytes: float
+) -> dict[str, float]:
+    batch, fsdp = config.batch, config.fsdp
     shards = gpus // fsdp.replicas
     replays = batch.gradient / gpus / min(rows, batch.replay_rows)
     # A replay gathers for each cache write, differentiated call and backward pass.

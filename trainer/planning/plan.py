@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.needs import Size, run_bytes
-from trainer.assembly.untrained import untrained_config
+from trainer.assembly.untrained import untrained
+from trainer.bank.corpus import LATENTS
 from trainer.config.commands import Plan
 from trainer.config.schema import Config
+from trainer.config.stages import Programme
 from trainer.planning.footprint import Estimator, Footprint
 from trainer.storage.files import size_text, write_json
 from trainer.tracking.text import duration, text_table
@@ -32,18 +35,19 @@ TYPICAL_TOKENS = 128
 
 
 def plan(options: Plan, overrides: Sequence[str]) -> None:
-    config, estimate = untrained_config(overrides, options.gpus), Estimator(options.gpus)
+    blueprint, estimate = untrained(overrides, options.gpus), Estimator(options.gpus)
+    config = blueprint.config
     print("Tracing an update on fake tensors.", flush=True)
-    footprint, budget = estimate(config), USABLE * options.gpu_memory_gb * 1e9
+    footprint, budget = estimate(blueprint), USABLE * options.gpu_memory_gb * 1e9
     result: dict[str, Any] = {
         "pflop": sum(footprint.flops.values()) / 1e15,
         "pflop_by_phase": {phase: flops / 1e15 for phase, flops in footprint.flops.items()},
-        "hours": hours_by_gpu(footprint.flops, config.last_update(0), options.gpus),
+        "hours": hours_by_gpu(footprint.flops, Programme.of(config, adapts=False).last_update, options.gpus),
         "memory_gb": _in_gigabytes(footprint.memory),
         "peak_memory_gb": _peak(footprint) / 1e9,
         "host_memory_gb": footprint.host_memory / 1e9,
         "traffic_gb": _in_gigabytes(footprint.traffic),
-        "disk_gb": _in_gigabytes(_disk(config, footprint, options.clips)),
+        "disk_gb": _in_gigabytes(_disk(blueprint, footprint, options.clips)),
         "gpus": options.gpus,
         "fits": _peak(footprint) <= budget,
     }
@@ -66,12 +70,13 @@ def _in_gigabytes(sizes: dict[str, float]) -> dict[str, float]:
     return {name: size / 1e9 for name, size in sizes.items()}
 
 
-def _disk(config: Config, footprint: Footprint, clips: int) -> dict[str, float]:
+def _disk(blueprint: Blueprint, footprint: Footprint, clips: int) -> dict[str, float]:
+    config = blueprint.config
     traced, number = footprint.probe, 2 if config.data.feature_dtype == "bfloat16" else 4
     text = (
         2 * min(TYPICAL_TOKENS, config.text_encoder.arguments["positions"]) * config.generator.architecture["text_dim"]
     )
-    latents = traced.kept_bytes / 8 * number if config.needs_latents else 0
+    latents = traced.kept_bytes / 8 * number if LATENTS in blueprint.needs() else 0
     landmarks = 4 * sum(traced.landmarks[entry] * width for entry, width in traced.widths.items())
     bank = clips * (number * sum(traced.widths.values()) + text + latents) + landmarks
     return {"bank": bank, "run": run_bytes(config, Size(traced.parameters, traced.trainable))}
@@ -97,12 +102,12 @@ def _remedies(config: Config, gpus: int) -> Iterator[tuple[str, str]]:
 
 def _search(overrides: Sequence[str], estimate: Estimator, budget: float) -> tuple[list[str], Footprint]:
     """Add remedies until it fits, leaving out those that lower no phase which is over the budget."""
-    config = untrained_config(overrides, estimate.gpus)
+    blueprint = untrained(overrides, estimate.gpus)
     chosen: dict[str, str] = {}
-    best = estimate(config)
-    for key, value in _remedies(config, estimate.gpus):
+    best = estimate(blueprint)
+    for key, value in _remedies(blueprint.config, estimate.gpus):
         trial = chosen | {key: f"{key}={value}"}
-        footprint = estimate(untrained_config([*overrides, *trial.values()], estimate.gpus))
+        footprint = estimate(untrained([*overrides, *trial.values()], estimate.gpus))
         if any(size > budget and footprint.memory.get(phase, 0) < size for phase, size in best.memory.items()):
             chosen, best = trial, footprint
         if _peak(best) <= budget:
@@ -117,7 +122,7 @@ def _print(result: dict[str, Any], config: Config, options: Plan) -> None:
     ]
     total = ["update", f"{result['pflop']:.4g}", f"{result['peak_memory_gb']:.3g}"]
     print(text_table([["phase", "PFLOP", "GB on each GPU"], *rows, total]))
-    updates = config.last_update(0)
+    updates = Programme.of(config, adapts=False).last_update
     print(f"\n{updates} updates: {updates * result['pflop']:.4g} PFLOP, evaluation and adaptation aside.")
     hours = ", ".join(f"{name} {duration(3600 * own)}" for name, own in result["hours"].items())
     print(f"Estimated on {options.gpus} of each, from an H200's rates: {hours}.")

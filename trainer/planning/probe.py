@@ -1,8 +1,7 @@
 """One microbatch through every phase of the real code, on fake tensors."""
 
 import math
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,27 +10,27 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from losses.kernels import Kernel, Points, unsharded
-from losses.protocols import Comparison, Target
-from models.kv_cache import KVCache
+from losses.kernels import Kernel, Points
+from losses.protocols import Target
 from models.rollout import joined
-from trainer.assembly.components import construct, instantiate
+from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.frozen import FrozenNetworks, build_frozen
-from trainer.assembly.generator import choose_trainable
-from trainer.assembly.stages import batch_plan, build_pipeline
+from trainer.assembly.generator import choose_trainable, new_generator, tuned
+from trainer.assembly.stages import Steps, build_pipeline
 from trainer.assembly.untrained import CLIPS, RandomCorpus, landmark_count, monte_carlo_share, random_corpus
-from trainer.bank.corpus import LATENTS
-from trainer.config.schema import Config
-from trainer.data.draws import batches
+from trainer.bank.corpus import LATENTS, References, Space
+from trainer.config.stages import Programme
 from trainer.networks.drift import Drift
 from trainer.networks.features import FeaturePath
-from trainer.networks.student import Student
-from trainer.objectives.continuation import Continuation
+from trainer.networks.sharded import Sharded
 from trainer.planning.tracing import TalliedPhases, Tally, make_fake, remembered, size_of
-from trainer.runtime.pacer import Pacer
+from trainer.runtime.pacer import SamplingPacer
 from trainer.runtime.precision import DTYPES, master_dtype
 from trainer.runtime.ranks import Ranks
+from trainer.update.batch_plan import BatchPlan
+from trainer.update.objective import VideoObjective
 from trainer.update.replay import Pipeline, Recording
+from trainer.update.step import owned
 
 CPU = torch.device("cpu")
 TRACED_DEPTHS = (2, 3)
@@ -54,25 +53,29 @@ class Probe:
     calls: float = 0  # of the generator in a rollout, on average over the exits
     collect_flops: dict[str, float] = field(default_factory=dict)
     replay_flops: dict[str, float] = field(default_factory=dict)
-    continuation_flops: float = 0
+    objective_flops: dict[str, float] = field(default_factory=dict)  # of a whole update, for those with a gradient
+    other_parameters: int = 0  # of the networks that objectives train
     loss_flops: float = 0  # on one rank
     peaks: dict[str, int] = field(default_factory=dict)
 
 
-class _Remembering(Student):
+class _Remembering(Sharded):
     """A call without gradient costs what the last one of its kind did, so each kind is traced once."""
 
     tally: Tally
     known: dict[Any, int]
     calls = 0
 
-    def __call__(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
-        self.calls += 1
-        kind, before = (min(cache.position, cache.capacity), write, bool(cache.text_states)), self.tally.flops
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        (latents, _, cache), write, before = arguments, named.get("write", False), self.tally.flops
+        kind, self.calls = (
+            (min(cache.position, cache.capacity), write, bool(cache.text_states), latents.shape),
+            self.calls + 1,
+        )
         if torch.is_grad_enabled():
-            return super().__call__(latents, timestep, cache, write=write)
+            return super().__call__(*arguments, **named)
         if kind not in self.known or not cache.text_states:
-            result = super().__call__(latents, timestep, cache, write=write)
+            result = super().__call__(*arguments, **named)
             self.known[kind] = self.tally.flops - before
             return result
         self.tally.flops += self.known[kind]
@@ -80,53 +83,90 @@ class _Remembering(Student):
         return latents
 
 
-def probe(config: Config, gpus: int, rows: int) -> Probe:
+def probe(blueprint: Blueprint, gpus: int, rows: int) -> Probe:
     """Trace a microbatch of `rows` videos. Blocks cost alike, so two small depths stand for a deep generator."""
-    on_device = config.model_copy(update={"memory": config.memory.model_copy(update={"offload": []})})
+    alone = {"memory.offload": [], "fsdp.replicas": 1, "compile": False, "train.drift_tolerance": 1e9}
+    blueprint = Blueprint(config := blueprint.config.changed(alone))
     depth = config.generator.architecture.get("num_layers", 0)
     # Names in train.parameters may pick blocks that a shallow copy lacks.
     depths = TRACED_DEPTHS if depth > sum(TRACED_DEPTHS) and not config.train.parameters else (depth,)
     with torch.device("meta"):
-        frozen = build_frozen(on_device, torch.device("meta"))
+        frozen = build_frozen(blueprint, torch.device("meta"))
     frozen.calibrate_rewards(torch.ones(1, config.video.frames - 1))
-    modules, tally = [_generator(config, gpus, own) for own in depths], Tally()
+    modules, tally = [_generator(blueprint, gpus, own) for own in depths], Tally()
     phases, traces = TalliedPhases(tally), [_sizes(module, frozen) for module in modules]
     with FakeTensorMode(allow_non_fake_inputs=True):
         for network in (*modules, frozen.codec, frozen.training_decoder, *frozen.with_rewards.encoders.values()):
             make_fake(network)
-        corpus, path = random_corpus(config, frozen.codec.channels), None
+        corpus, path = random_corpus(blueprint, frozen.codec.channels), None
         for module, trace in zip(modules, traces, strict=True):
-            alone = config.fsdp.model_copy(update={"replicas": 1})
-            student = _Remembering(module, Ranks(CPU), config.precision.generator, alone)
+            student = _Remembering(module, Ranks(CPU), config.precision.generator, config.fsdp)
             student.tally, student.known = tally, {}
-            for parameter in student.parameters.values():
-                parameter.grad = torch.zeros_like(parameter)
-            pipeline = build_pipeline(config, student, frozen, phases)
-            path = path or _with_memory(pipeline.feature_path, phases)
+            pipeline = build_pipeline(blueprint, student, frozen, phases)
+            pipeline = replace(pipeline, feature_path=(path := path or _with_memory(pipeline.feature_path, phases)))
             with tally:
-                _trace_microbatch(
-                    trace, config, replace(pipeline, feature_path=path), corpus, student, phases, frozen, rows
-                )
-            trace.peaks = dict(phases.peaks)
+                references = _references(trace, blueprint, pipeline, frozen, corpus, gpus)
+            pacer = SamplingPacer(lambda: tally.flops)
+            steps, stage = Steps(blueprint, pipeline, references, pacer), Programme.of(config, adapts=False).main
+            phases.flops.clear()
             phases.peaks.clear()
+            trace.other_parameters = sum(
+                p.numel() for one in owned(steps.objectives).values() for p in one.network.module.parameters()
+            )
+            members = {name: steps.objectives[name] for name in stage.objectives}
+            scoring = [one for one in members.values() if isinstance(one, VideoObjective)]
+            _with_gradients(student)
+            with tally:
+                _trace_microbatch(trace, blueprint, pipeline, corpus, student, phases, scoring, rows)
+            for name in (name for name, one in members.items() if not isinstance(one, VideoObjective)):
+                _with_gradients(student)
+                pacer.left_out, before = 0, tally.flops
+                with tally:
+                    members[name].gradient(1, {})
+                trace.objective_flops[name] = tally.flops - before + pacer.left_out
+            trace.peaks = dict(phases.peaks)
         result = (
             traces[0]
             if len(traces) == 1
             else Probe(**_beyond(asdict(traces[0]), asdict(traces[1]), depth - depths[-1]))
         )
-        _trace_loss(result, config, frozen, gpus)
+        _trace_loss(result, blueprint.plan, config.batch.immediate, references, scoring, gpus)
     return result
 
 
-def _generator(config: Config, gpus: int, depth: int) -> Any:
+def _with_gradients(student: Sharded) -> None:
+    """Made outside the tally, since the footprint counts them by itself."""
+    for parameter in student.parameters.values():
+        parameter.grad = torch.zeros_like(parameter)
+
+
+def _references(
+    result: Probe, blueprint: Blueprint, pipeline: Pipeline, frozen: FrozenNetworks, corpus: RandomCorpus, gpus: int
+) -> References:
+    """Of the real shapes, as one of `gpus` ranks holds them."""
+    config, wanted = blueprint.config, {*frozen.weights, *blueprint.needs()} - {LATENTS}
+    features = pipeline.feature_path.features(corpus.features(LATENTS, [0]), corpus.take([0]), wanted)[0]
+    spaces, targets, dtype = {}, {}, master_dtype(config.precision.encoders)
+    for entry, one in features.items():
+        corpus.rows[entry] = torch.empty(()).expand(CLIPS, *one.shape[1:])
+    for entry in frozen.weights:
+        result.widths[entry], count = features[entry].numel(), landmark_count(config, frozen, entry)
+        result.landmarks[entry], row = count, torch.empty((), dtype=dtype).expand(-(-result.widths[entry] // gpus))
+        spaces[entry] = Space(slice(len(row)), row, Kernel(1.0), 0.0)
+        coefficients = torch.empty((), dtype=torch.float64).expand(count)
+        targets[entry] = Target(
+            Kernel(1.0), Points(row.expand(count, -1)), coefficients, 0.0, monte_carlo_share(config)
+        )
+    return References(corpus, spaces, targets, corpus)
+
+
+def _generator(blueprint: Blueprint, gpus: int, depth: int) -> Any:
+    config = blueprint.config
     with torch.device("meta"):
-        architecture = config.generator.architecture | ({"num_layers": depth} if depth else {})
-        module = construct("generator.architecture", config.generator.target, architecture)
-    if hasattr(module, "tune"):
-        module.tune(recompute=config.memory.activation_checkpointing, compiled=False)
-    choose_trainable(module, config)
+        module = new_generator(blueprint, config.generator.architecture | ({"num_layers": depth} if depth else {}))
+    module = choose_trainable(tuned(module, config), config)
     # FSDP hands the blocks weights in the compute precision; alone, autocast makes copies of the masters.
-    return module.to(DTYPES[config.precision.generator] if gpus > 1 else master_dtype(config.precision.generator))
+    return module.to(DTYPES[config.precision.generator]) if gpus > 1 else module
 
 
 def _with_memory(path: FeaturePath, phases: TalliedPhases) -> FeaturePath:
@@ -177,12 +217,12 @@ def _sizes(module: Any, frozen: FrozenNetworks) -> Probe:
 
 def _trace_microbatch(
     result: Probe,
-    config: Config,
+    blueprint: Blueprint,
     pipeline: Pipeline,
     corpus: RandomCorpus,
     student: _Remembering,
     phases: TalliedPhases,
-    frozen: FrozenNetworks,
+    scoring: Sequence[VideoObjective],
     rows: int,
 ) -> None:
     def per_video() -> dict[str, float]:
@@ -190,22 +230,22 @@ def _trace_microbatch(
         phases.flops.clear()
         return flops
 
-    clips, plan = list(range(rows)), batch_plan(config)
+    clips, config, plan = list(range(rows)), blueprint.config, blueprint.plan
+    entries = {entry for one in scoring for entry in one.entries} or result.widths.keys()
     conditions, lead_in = corpus.take(clips), plan.places // 2  # the average window
     for exit_index in range(plan.exits):
         videos = Recording([], [])  # the last exit's are freed before the next are made
         keep_cache = config.batch.immediate
         videos = pipeline.generate(conditions, clips, exit_index, lead_in, keep_past=False, keep_cache=keep_cache)
     chunks, result.calls = videos.chunks, student.calls / plan.exits
-    features = pipeline.features(videos, [*frozen.weights, *frozen.rewards])[0]
+    features = pipeline.features(videos, entries)[0]
     result.collect_flops = per_video()
     result.collect_flops["rollout"] /= plan.exits
-    result.widths = {entry: tensor[0].numel() for entry, tensor in features.items() if entry in frozen.weights}
     copies = 3 if config.sampler.context_sigma else 2
     result.kept_bytes, result.kept_tensors = copies * joined(chunks)[0].nbytes, copies * len(chunks)
 
     pixels, video = None, config.video
-    if config.memory.keep_pixels and frozen.extractor.reads("pixels", frozen.weights):
+    if config.memory.keep_pixels and pipeline.feature_path.extractor.reads("pixels", entries):
         pixels = torch.empty(rows, 3, video.frames, video.height, video.width, dtype=DTYPES[config.precision.codec])
     cotangents = {entry: torch.empty_like(tensor) for entry, tensor in features.items()}
     past: Any = _Repeated([chunks[0].context] * lead_in) if lead_in else None
@@ -214,21 +254,10 @@ def _trace_microbatch(
     if plan.chunks:
         written = [] if config.batch.immediate else range(lead_in + len(chunks) - 1)
         frames, capacity = config.sampler.chunk_frames, config.sampler.window or math.inf
-        writes = [student.known[min(index * frames, capacity), True, True] / rows for index in written]
+        writes = [
+            student.known[min(index * frames, capacity), True, True, chunks[0].clean.shape] / rows for index in written
+        ]
         result.replay_flops["replay"] = _of_a_subset(result.replay_flops["replay"], writes, lead_in, *plan.chunks)
-    del videos, chunks, pixels, features, cotangents, past
-
-    if (space := config.continuation.space) is not None:
-        if space != LATENTS:
-            shape = pipeline.feature_path.features(corpus.features(LATENTS, [0]), conditions[:1], [space])[0][
-                space
-            ].shape[1:]
-            corpus.rows[space] = torch.empty(shape).expand(CLIPS, *shape)
-            per_video()
-        continuation = Continuation(pipeline, corpus, Pacer(), 0, 1.0, space, rows, False)
-        for part in batches(clips, pipeline.replay_rows):
-            continuation.microbatch(1, part, part, 1.0, Drift(), last=True)
-        result.continuation_flops = Counter(per_video()).total()
 
 
 class _Repeated(list[Tensor]):
@@ -246,22 +275,25 @@ def _of_a_subset(flops: float, writes: list[float], lead_in: int, count: int, to
     return (flops - sum(writes)) * count / total + sum(cost * share for cost, share in zip(writes, needed, strict=True))
 
 
-def _trace_loss(result: Probe, config: Config, frozen: FrozenNetworks, gpus: int) -> None:
-    batch, share, dtype = config.batch, monte_carlo_share(config), master_dtype(config.precision.encoders)
-    # With `immediate`, each differentiated video is compared with the others by itself.
-    others = (batch.population - batch.gradient) // (batch_plan(config).exits if config.loss.by_exit else 1)
-    videos, times = (others + 1, batch.gradient) if batch.immediate else (batch.population, 1)
-    loss, selected = instantiate("loss", config.loss), torch.arange(batch.gradient // times)
+def _trace_loss(
+    result: Probe,
+    plan: BatchPlan,
+    immediate: bool,
+    references: References,
+    scoring: Sequence[VideoObjective],
+    gpus: int,
+) -> None:
+    # With `immediate`, each differentiated video is compared with the unselected ones by itself.
+    crowd = [position for position in plan.compared(1)[0] if position not in plan.selected]
+    positions = [*crowd, plan.selected.start] if immediate else None
+    selected, times = ([len(crowd)], plan.gradient) if immediate else (list(plan.selected), 1)
     result.peaks["loss"] = 0
-    for entry, width in result.widths.items():
-        columns, count = -(-width // gpus), landmark_count(config, frozen, entry)
-        result.landmarks[entry] = count
-        landmarks = Points(torch.empty(count, columns, dtype=dtype))
-        target = Target(Kernel(1.0), landmarks, torch.empty(count, dtype=torch.float64), 0.0, share)
-        with Tally() as tally:
-            generated = Points(torch.empty(videos, columns, dtype=dtype))
-            real = Points(torch.empty(batch.reference_rows, columns, dtype=dtype)) if share else None
-            loss(Comparison(generated, real, target), selected, unsharded)
-        result.loss_flops += times * tally.flops
-        exchanged = 2 * generated.features.nbytes if gpus > 1 else 0
-        result.peaks["loss"] = max(result.peaks["loss"], tally.peak + exchanged)
+    for objective in scoring:
+        with objective.scoring(1, references.prompts.take(range(plan.population)), {}) as scorings:
+            for entry, score in scorings.items():
+                centre = references.spaces[entry].centre if entry in references.spaces else torch.empty(1)
+                rows = centre.new_empty(len(positions or range(plan.population)), len(centre))
+                with Tally() as tally:
+                    score(rows, selected, positions)
+                result.loss_flops += times * tally.flops
+                result.peaks["loss"] = max(result.peaks["loss"], tally.peak + 2 * rows.nbytes * (gpus > 1))

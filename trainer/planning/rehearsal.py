@@ -3,38 +3,41 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from models.protocols import FittedCodec
 from models.rollout import joined
 from models.weights.read import Weights
-from trainer.assembly.components import latent_size
-from trainer.assembly.frozen import FrozenNetworks, build_text_encoders
+from trainer.assembly.blueprint import Blueprint
+from trainer.assembly.frozen import FrozenNetworks
 from trainer.assembly.generator import build_student
-from trainer.assembly.stages import Stages, build_stages
-from trainer.assembly.untrained import random_references
+from trainer.assembly.preflight import Preflight
+from trainer.assembly.untrained import random_steps
 from trainer.bank.catalogue import Clip
 from trainer.bank.corpus import References
-from trainer.bank.extract import ClipEncoder
+from trainer.bank.prepare import Preparation
 from trainer.bank.texts import embedded
 from trainer.config.checks import exit_groups
 from trainer.config.schema import Config
+from trainer.config.stages import ADAPT, Programme
 from trainer.data.listing.account import Rejection
-from trainer.data.video.mp4 import write_mp4
 from trainer.data.video.reading import to_frames
+from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition
 from trainer.networks.visits import on_device
-from trainer.objectives.continuation import Continuation
 from trainer.planning.plan import USABLE
-from trainer.runtime.meters import seconds
-from trainer.runtime.pacer import Pacer
+from trainer.runtime.meters import clock, seconds
+from trainer.runtime.pacer import Pacer, SamplingPacer
 from trainer.runtime.precision import master_dtype
-from trainer.runtime.ranks import Ranks
 from trainer.storage.files import size_text
 from trainer.tracking.text import duration
+from trainer.update.fresh_videos import FreshVideos
+from trainer.update.replay import Pipeline
 from trainer.update.step import Step
 
 log = logging.getLogger(__name__)
@@ -46,15 +49,41 @@ REPLAYING = ("encode_backward", "decode_backward", "replay")
 
 @dataclass
 class Rehearsal:
-    config: Config
-    ranks: Ranks
+    blueprint: Blueprint
+    weights: Weights
     frozen: FrozenNetworks
-    encode: ClipEncoder
+    bank: Preparation
+    clips: list[Clip]
     figures: dict[str, Any]
+    is_unfitted: bool  # the codec is yet to be fitted
     clip_seconds: float = 0.0  # to prepare one
 
+    def __post_init__(self) -> None:
+        self.config, self.ranks, self.encode = self.blueprint.config, self.bank.ranks, self.bank.encode
+
+    @classmethod
+    def of(cls, flight: Preflight, figures: dict[str, Any]) -> "Rehearsal":
+        weights, frozen, bank, intake = flight.weights, flight.frozen, flight.preparation, flight.intake
+        assert weights and frozen and bank and intake, "the preflight has passed"  # noqa: PT018
+        is_unfitted = isinstance(frozen.codec, FittedCodec) and not flight.fitted
+        return cls(flight.blueprint, weights, frozen, bank, intake.clips, figures, is_unfitted)
+
+    def run(self, sample: Path) -> list[str]:
+        """Returns what it left out."""
+        clips, left_out = self.clips[:2], ["the codec's error and its hours, until it is fitted"] * self.is_unfitted
+        conditions = self.embed([clip.caption for clip in clips])
+        if self.bank.alone:
+            left_out.append("the codec's error and the encoders' features, which need data.path")
+        else:
+            self.try_clips(clips, conditions)
+        tracks = {name: own[clips[0].id] for name, own in self.bank.tracks(clips).items()}
+        self.try_update(
+            replace(conditions[0], tracks=tracks), sample, len(set().union(*self.bank.lacking(self.clips).values()))
+        )
+        return left_out
+
     def embed(self, captions: list[str]) -> list[Condition]:
-        with embedded(captions, build_text_encoders(self.config), self.ranks.device) as texts:
+        with embedded(captions, self.bank.texts, self.ranks.device) as texts:
             conditions = texts.take(range(len(captions)))
         if not all(condition.tokens.isfinite().all() for condition in conditions):
             raise UserError(
@@ -94,42 +123,37 @@ class Rehearsal:
                 error = float((decoder.decode(latents).float() - pixels[:1]).abs().mean())
             self.figures.setdefault("codec_error", {})[key] = error
             log.info("%s: a clip comes back with a mean error of %.3f, on pixels in 0..1.", key, error)
-            if not error <= WORST_CODEC_ERROR:
+            if not (error <= WORST_CODEC_ERROR or self.is_unfitted):
                 faults.append(f"{key} returns a clip with an error of {error:.2g}, past {WORST_CODEC_ERROR}")
         if faults:
             raise UserError(f"{'; '.join(faults)}. Are these the right weights? If so, try fp32 for their precision.")
 
-    def try_update(self, weights: Weights, condition: Condition, sample: Path, clips_to_prepare: int) -> None:
-        """One sample video, and one small update whose cost is scaled up to the real batch."""
-        config, ranks, small = self.config, self.ranks, _one_microbatch(self.config, self.ranks.size)
-        student = build_student(small, ranks, weights)
-        self.frozen.calibrate_rewards(torch.ones(1, config.video.frames - 1))
+    def try_update(self, condition: Condition, sample: Path, clips_to_prepare: int) -> None:
+        """One sample video, and for each stage one small update whose cost is scaled up to the real batch."""
+        config, ranks, small = self.config, self.ranks, Blueprint(_one_microbatch(self.config, self.ranks.size))
         # The bank may not exist yet, and an update costs the same against random references of the real size.
-        references = random_references(small, ranks, student, self.frozen, condition)
-        stages = build_stages(small, student, self.frozen, references, Pacer())
-        video_seconds = self._sample(stages, condition, sample)
-
-        update, peak = _scaled(
-            stages.main(),
-            config.batch.population / small.batch.population,
-            config.batch.gradient / small.batch.gradient,
-            config.continuation.clips / small.continuation.clips,
+        pacer = SamplingPacer(partial(clock, ranks.device))
+        steps = random_steps(small, build_student(small, ranks, self.weights), self.frozen, pacer, condition)
+        video_seconds = self._sample(steps.pipeline, condition, sample)
+        scales = (
+            config.batch.population / small.config.batch.population,
+            config.batch.gradient / small.config.batch.gradient,
         )
-        adapting = 0.0
-        if config.adapt.when != "never":
-            adapting = (
-                config.adapt.updates * _scaled(stages.adaptation(), 0, 0, config.adapt.clips / small.adapt.clips)[0]
-            )
-        peak += self._held_videos(references) * (config.batch.population - small.batch.population)
-        updates = config.last_update(0)
-        evaluations = 4 + (updates - 1) // config.eval.every if config.eval.every else 4
+        programme = Programme.of(config)
+        each = {stage.name: _scaled(steps.of(stage), pacer, *scales) for stage in programme.stages}
+        peak = max(own for _, own in each.values())
+        peak += self._held_videos(steps.context.references) * (config.batch.population - small.config.batch.population)
+        ends = programme.ends(programme.last_update)
+        counts = {stage.name: max(0, ends.get(stage.name, 0) - stage.start) for stage in programme.stages}
+        evaluations = 3 + sum(-(-counts[s.name] // (s.eval_every or counts[s.name] or 1)) for s in programme.stages)
+        training = {name: count * each[name][0] for name, count in counts.items()}
         costs = {
             "preparation": clips_to_prepare * self.clip_seconds / ranks.size,
-            "update": update,
-            "adaptation": adapting,
+            "update": each[programme.main.name][0],
+            "adaptation": training.get(ADAPT, 0.0),
             "evaluation": evaluations * config.eval.videos * video_seconds / ranks.size,
         }
-        costs["run"] = sum(costs.values()) + (updates - 1) * update
+        costs["run"] = costs["preparation"] + costs["evaluation"] + sum(training.values())
         self.figures |= {"hours": costs["run"] / 3600, "peak_memory_gb": peak / 1e9}
         self.figures["hours_by_part"] = {name: cost / 3600 for name, cost in costs.items()}
         log.info("Peak memory: %s on each rank.", size_text(peak))
@@ -143,10 +167,10 @@ class Rehearsal:
                 "`python -m scripts.plan` finds the settings that fit."
             )
 
-    def _sample(self, stages: Stages, condition: Condition, file: Path) -> float:
+    def _sample(self, pipeline: Pipeline, condition: Condition, file: Path) -> float:
         """Saves one video, and returns the seconds that a video takes in an evaluation."""
-        config, maker, made = self.config, stages.pipeline.maker, []
-        path = replace(stages.pipeline.feature_path, decoder=self.frozen.codec)
+        config, maker, made = self.config, pipeline.maker, []
+        path = replace(pipeline.feature_path, decoder=self.frozen.codec)
         conditions = [condition] * min(config.batch.micro, config.eval.videos)
 
         def evaluate() -> None:
@@ -170,7 +194,7 @@ class Rehearsal:
         features = sum(space.centre.nbytes for space in references.spaces.values())
         latents = (
             self.frozen.codec.channels
-            * math.prod(latent_size(config))
+            * math.prod(self.blueprint.geometry.size)
             * master_dtype(config.precision.generator).itemsize
         )
         recording = 0 if "kept" in config.memory.offload else (3 if config.sampler.context_sigma else 2) * latents
@@ -180,29 +204,32 @@ class Rehearsal:
 def _one_microbatch(config: Config, ranks: int) -> Config:
     """The smallest batches in which every rank has a whole microbatch at each exit step."""
     tree, batch = config.plain(), config.batch
-    videos = min(batch.population, max(2, exit_groups(config) * ranks * batch.micro))
+    videos = min(batch.population, max(2, exit_groups(config) * ranks * max(batch.micro, 2 * config.loss.by_exit)))
     others = min(batch.population - batch.gradient, 2 * videos) if batch.immediate else 0
     tree["batch"] |= {"population": videos + others, "gradient": videos, "reference": batch.reference_rows}
     tree["loss"] |= {"references": "independent"} | ({"block": None} if "block" in tree["loss"] else {})
     tree["diagnostics"]["every"] = 0
-    for section in ("continuation", "adapt"):
-        tree[section]["clips"] = min(tree[section]["clips"], ranks * batch.replay_rows)
     return Config.model_validate(tree)
 
 
-def _scaled(step: Step, collected: float, replayed: float, continued: float) -> tuple[float, float]:
-    """The seconds of an update with that many times the videos and the clips, and the peak bytes of this one."""
-    metrics = step(1)  # also the warm-up
+def _scaled(step: Step, pacer: SamplingPacer, collected: float, replayed: float) -> tuple[float, float]:
+    """The seconds of an update with that many times the videos, and the peak bytes of this one."""
+    shared = [one for one in step.objectives if isinstance(one, FreshVideos)]
+    for videos in shared:  # they are few already, and the cache needs them all
+        videos.pacer = Pacer()
+    metrics = step(step.start + 1)  # also the warm-up
     if metrics["skipped"]:
         raise UserError(
             "An update on these weights is not finite. Set the precision of the codec and encoders to fp32."
         )
     total = metrics["time/optimizer"]
     for objective in step.objectives:
-        objective.gradient(2, {})
+        pacer.left_out = 0.0
+        elapsed = seconds(partial(objective.gradient, step.start + 2, {}), step.student.network.device)
         objective.discard()
-        spent = {name.removeprefix("time/"): s for name, s in step.phases.report().items() if name.startswith("time/")}
-        for phase, elapsed in spent.items():
-            times = collected if phase in COLLECTING else replayed if phase in REPLAYING else 1
-            total += elapsed * (continued if isinstance(objective, Continuation) else times)
+        spent = step.phases.report()
+        if any(objective is videos for videos in shared):
+            scales = dict.fromkeys(COLLECTING, collected) | dict.fromkeys(REPLAYING, replayed) | {"loss": 1}
+            elapsed = sum(scale * spent.get(f"time/{phase}", 0) for phase, scale in scales.items())
+        total += elapsed + pacer.left_out
     return total, 1e9 * max(peak for name, peak in metrics.items() if name.startswith("memory/"))

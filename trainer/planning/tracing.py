@@ -36,6 +36,8 @@ class Tally(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.prim.device.default:  # asked several times for every operation
             return args[0].fake_device
+        if func is aten._local_scalar_dense.default:  # there are no values, so any will do
+            return 1.0 if args[0].is_floating_point() else 1
         result = func(*args, **(kwargs or {}))
         if formula := FORMULAS.get(func._overloadpacket):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)

@@ -26,12 +26,17 @@ def hardware(device: torch.device) -> str:
     return f"{(names or [platform.machine()])[0]}, {torch.get_num_threads()} threads"
 
 
-def seconds(work: Callable[[], Any], device: torch.device) -> float:
-    start = time.perf_counter()
-    work()
+def clock(device: torch.device) -> float:
+    """The time, once the device has done what it was given."""
     if device.type == "cuda":
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return time.perf_counter()
+
+
+def seconds(work: Callable[[], Any], device: torch.device) -> float:
+    start = clock(device)
+    work()
+    return clock(device) - start
 
 
 def median_seconds(

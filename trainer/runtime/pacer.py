@@ -15,3 +15,17 @@ class Pacer:
         for done, item in enumerate(work):
             self.listener(activity, done / len(work))
             yield item
+
+
+class SamplingPacer(Pacer):
+    """Does only the first and the last microbatch, and counts what those between would have added to a meter."""
+
+    def __init__(self, meter: Callable[[], float]) -> None:
+        self.meter, self.left_out = meter, 0.0
+
+    def __call__(self, activity: str, work: Sequence[Item]) -> Iterator[Item]:
+        if len(work) > 1:
+            before = self.meter()
+            yield work[0]
+            self.left_out += (self.meter() - before) * (len(work) - 2)
+        yield from work[-1:]

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from trainer.config.schema import Precision
+from trainer.config.keys import Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp64": torch.float64}
 

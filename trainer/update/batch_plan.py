@@ -1,6 +1,7 @@
 """What an update is made of. Ranks and microbatch size only decide who does which part."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ class BatchPlan:
     exits: int
     places: int = 1  # where a window may start, in chunks
     chunks: tuple[int, int] | None = None  # how many are differentiated, of how many
+    by_exit: bool = False  # videos are compared only with those of their exit step
 
     @property
     def selected(self) -> range:
@@ -45,7 +47,9 @@ class BatchPlan:
         for selected, positions in ((False, range(self.selected.start)), (True, self.selected)):
             if not positions:
                 continue
-            random = random_state(self.seed, "exits", update, int(selected))
+            # Where not every exit has as many groups, both kinds need the same ones to be compared by exit.
+            is_shared = self.by_exit and self.groups % self.exits > 0
+            random = random_state(self.seed, "exits", update, int(selected or is_shared))
             # Whole permutations, so that the mix is exact when there is a group for every exit.
             exits = [int(index) for _ in range(0, self.groups, self.exits) for index in random.permutation(self.exits)]
             if self.chunks:  # groups of one exit come together, so that its videos go round the chunks
@@ -56,6 +60,13 @@ class BatchPlan:
                 own = batches(group[rank::ranks], size)
                 work += [Microbatch(ids, exit_index, selected, lead_in, chunks if selected else None) for ids in own]
         return work
+
+    def compared(self, update: int) -> list[list[int]]:
+        """The positions that are compared with each other, selected or not."""
+        groups = defaultdict[int, list[int]](list)
+        for microbatch in self.microbatches(update, 0, 1, self.population):
+            groups[microbatch.exit_index if self.by_exit else 0] += microbatch.ids
+        return list(groups.values())
 
     def _lead_ins(self, update: int, selected: bool) -> list[int]:
         """Each group's is uniform, and together they are spread evenly."""

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from trainer.networks.drift import Drift
 from trainer.networks.features import rows_of
-from trainer.networks.gradients import GradientSet
 from trainer.runtime.pacer import Pacer
 from trainer.update.batch_plan import BatchPlan
 from trainer.update.gradcache import Replayable
+from trainer.update.gradients import GradientSet
 from trainer.update.replay import Pipeline, Recording
 
 log = logging.getLogger(__name__)
@@ -23,14 +23,14 @@ def per_video_gradients(
 
     FSDP mixes the gradients of the ranks, so while one rank replays a video the others replay zeros.
     """
-    ranks, selected = pipeline.student.ranks, plan.selected
+    selected = plan.selected
     own = [(batch, row) for batch in replayable for row in range(len(batch.ids))]
     ids = [batch.ids[row] for batch, row in own]
     count = min(videos, len(selected))
     for position in pacer("diagnostics", [selected[index * len(selected) // count] for index in range(count)]):
         batch, row = own[ids.index(position) if position in ids else 0]
         span = slice(row, row + 1)
-        factor = plan.population * ranks.size if position in ids else 0
+        factor = plan.population if position in ids else 0
         cotangents = {entry: factor * cotangent for entry, cotangent in rows_of(batch.cotangents, span).items()}
         pipeline.backward(batch.recording.rows(span), cotangents, rows_of(batch.features, span), Drift(), last=True)
         yield GradientSet.of(pipeline.student)

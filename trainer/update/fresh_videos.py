@@ -1,72 +1,58 @@
 """The rollout, decode and replay that everything which scores generated videos shares."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from trainer.bank.corpus import References, with_pictures
+from trainer.bank.corpus import with_pictures
 from trainer.config.schema import Diagnostics
 from trainer.data.draws import with_picture
 from trainer.networks.conditions import Condition, drawn
 from trainer.networks.drift import Drift
-from trainer.networks.gradients import GradientSet
-from trainer.runtime.pacer import Pacer
-from trainer.update.batch_plan import BatchPlan, Microbatch
+from trainer.update.batch_plan import Microbatch
 from trainer.update.diagnostics import gradient_noise
-from trainer.update.gradcache import GradCache, Replayable, Scoring
-from trainer.update.objective import Metrics, Objective
-from trainer.update.replay import Pipeline, Recording
+from trainer.update.gradcache import GradCache, Replayable
+from trainer.update.gradients import GradientSet
+from trainer.update.objective import Context, Metrics, Objective, Scoring, VideoObjective
+from trainer.update.replay import Recording
 
 HOST = torch.device("cpu")
 
 
-class VideoLoss(Protocol):
-    """A loss on the features of an update's videos, such as matching or a reward."""
-
-    @property
-    def entries(self) -> Collection[str]: ...
-
-    def scoring(
-        self, update: int, conditions: Sequence[Condition], metrics: Metrics
-    ) -> AbstractContextManager[dict[str, Scoring]]:
-        """Entered before the videos are made. Each scoring adds to `metrics`, and its part to the `loss` there."""
-
-
 @dataclass
 class FreshVideos(Objective):
-    pipeline: Pipeline
-    references: References
-    losses: list[VideoLoss]
-    plan: BatchPlan
-    pacer: Pacer
+    context: Context
+    losses: list[VideoObjective]
     micro: int
-    drift_tolerance: float
     diagnostics: Diagnostics
     keep_pixels: bool = False
     offload_recordings: bool = False
-    picture_share: float = 0.0
     _cache: GradCache[Recording] | None = field(default=None, init=False)
 
-    name = "fresh_videos"
     activities = ("collect", "replay")
+
+    def __post_init__(self) -> None:
+        self.pipeline, self.plan, self.pacer = self.context.pipeline, self.context.plan, self.context.pacer
 
     def gradient(self, update: int, metrics: Metrics) -> GradientSet:
         selected = self.forward(update, metrics)
         if self.diagnostics.every and update % self.diagnostics.every == 0:
             metrics |= gradient_noise(self.pipeline, self.plan, selected, self.diagnostics.videos, self.pacer)
-        metrics["replay_drift"] = self.replay(selected).check(self.pipeline.student.ranks, self.drift_tolerance)
+        metrics["replay_drift"] = self.replay(selected).check(self.pipeline.student.ranks, self.context.drift_tolerance)
         return GradientSet.of(self.pipeline.student)
 
     def conditions(self, update: int) -> list[Condition]:
         """One for each position in the global batch."""
-        source, plan = self.references.prompts, self.plan
+        source, plan = self.context.references.prompts, self.plan
         conditions = source.take(drawn(source, plan.seed, "prompts", update, plan.population))
-        chosen = with_picture(plan.seed, "videos", update, plan.population, self.picture_share)
-        return with_pictures(conditions, self.references.corpus, chosen)
+        chosen = with_picture(plan.seed, "videos", update, plan.population, self.context.picture_share)
+        return with_pictures(conditions, self.context.references.corpus, chosen)
 
     def work(self, update: int) -> list[Microbatch]:
         ranks = self.pipeline.student.ranks
@@ -80,17 +66,25 @@ class FreshVideos(Objective):
     def forward(self, update: int, metrics: Metrics) -> list[Replayable[Recording]]:
         """Make and score all the videos. Returns this rank's selected ones, with their cotangents."""
         cache, conditions = self.open(update), self.conditions(update)
-        scorings: dict[str, Scoring] = {}
-        with ExitStack() as stack:
-            for loss in self.losses:
-                scorings |= stack.enter_context(loss.scoring(update, conditions, metrics))
+        with self.scorings(update, conditions, metrics) as scorings:
             self.collect(update, conditions, cache)
             with self.pipeline.phases("loss"):
                 return cache.finalize(scorings)
 
     @property
     def entries(self) -> list[str]:
-        return [entry for loss in self.losses for entry in loss.entries]
+        return list(dict.fromkeys(entry for loss in self.losses for entry in loss.entries))
+
+    @contextmanager
+    def scorings(self, update: int, conditions: Sequence[Condition], metrics: Metrics) -> Iterator[dict[str, Scoring]]:
+        """For each entry, the sum over the losses that score it."""
+
+        def total(entry: str, *arguments: Any) -> Tensor:
+            return functools.reduce(torch.add, (own[entry](*arguments) for own in each if entry in own))
+
+        with ExitStack() as stack:
+            each = [stack.enter_context(loss.scoring(update, conditions, metrics)) for loss in self.losses]
+            yield {entry: partial(total, entry) for entry in self.entries}
 
     def rolled_out(
         self, update: int, conditions: Sequence[Condition], microbatch: Microbatch, keep_cache: bool = False
@@ -104,9 +98,9 @@ class FreshVideos(Objective):
     def collect(self, update: int, conditions: Sequence[Condition], cache: GradCache[Recording]) -> None:
         pipeline, device, work = self.pipeline, self.pipeline.student.device, self.work(update)
         made: Iterator[Recording] = (self.rolled_out(update, conditions, microbatch) for microbatch in work)
-        if pipeline.feature_path.extractor.offload:  # all rollouts first, so that the frozen networks visit once
+        if pipeline.offloads:  # all rollouts first, so that the frozen networks visit once
             made = iter([next(made).to(HOST) for _ in self.pacer("roll out", work)])
-        with pipeline.feature_path.resident(device, self.entries):
+        with pipeline.resident(self.entries):
             for microbatch in self.pacer("collect", work):
                 keep_pixels = self.keep_pixels and microbatch.selected
                 features, videos = pipeline.features(next(made).to(device), self.entries, keep_pixels)
@@ -121,16 +115,16 @@ class FreshVideos(Objective):
         pulled: Iterator[Tensor] = (
             pipeline.to_latents(batch.recording, batch.replay_cotangents(), batch.features, drift) for batch in selected
         )
-        if pipeline.feature_path.extractor.offload:
-            with pipeline.feature_path.resident(pipeline.student.device, self.entries):
+        if pipeline.offloads:
+            with pipeline.resident(self.entries):
                 pulled = iter([next(pulled).to(HOST) for _ in self.pacer("pull back", selected)])
         for batch in self.pacer("replay", selected):
             pipeline.to_parameters(batch.recording, next(pulled), drift, last=batch is selected[-1])
         return drift
 
     def commit(self) -> None:
-        assert self._cache is not None
-        self._cache.commit()
+        if self._cache is not None:
+            self._cache.commit()
 
     def discard(self) -> None:
         if self._cache is not None:

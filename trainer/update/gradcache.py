@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,16 +10,9 @@ from torch import Tensor
 from trainer.errors import NonFiniteError, UserError
 from trainer.networks.features import Features
 from trainer.runtime.ranks import Ranks
+from trainer.update.objective import Scoring
 
 State = TypeVar("State")
-
-
-class Scoring(Protocol):
-    def __call__(self, rows: Tensor, selected: Tensor, positions: Sequence[int] | None = None) -> Tensor:
-        """From this rank's columns of some videos, and the rows to differentiate, to those rows' cotangents.
-
-        The videos are those at `positions` of the global batch, or else all of them in order.
-        """
 
 
 class CacheError(UserError):
@@ -111,7 +104,7 @@ class GradCache(Generic[State]):
         arrival = [position for ids in ids_by_rank for position in ids]
         order = None if arrival == sorted(arrival) else torch.tensor(arrival).argsort().to(ranks.device)
         chosen = [[position for position in ids if position in self.selected] for ids in ids_by_rank]
-        selected = torch.tensor([position for ids in chosen for position in ids], device=ranks.device)
+        selected = [position for ids in chosen for position in ids]
 
         cotangents = {}
         for entry, rows in self._rows.items():
@@ -121,8 +114,8 @@ class GradCache(Generic[State]):
             cotangents[entry] = ranks.to_rows(parts, rows[0].numel()).view(-1, *rows.shape[1:])
             del columns, parts
 
-        # B/b makes the subset's gradient unbiased. W undoes FSDP's average over the ranks.
-        factor = self.population / len(self.selected) * ranks.size
+        # B/b makes the subset's gradient unbiased.
+        factor = self.population / len(self.selected)
         sizes = [span.stop - span.start for span, _ in self._recordings]
         pieces = {entry: cotangent.split(sizes) for entry, cotangent in cotangents.items()}
         return [

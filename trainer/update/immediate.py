@@ -7,7 +7,6 @@ on the unselected videos and itself, so it does not depend on which videos share
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
@@ -17,11 +16,10 @@ from trainer.errors import NonFiniteError
 from trainer.networks.conditions import Condition
 from trainer.networks.drift import Drift
 from trainer.networks.features import Features
-from trainer.networks.gradients import GradientSet
 from trainer.update.batch_plan import Microbatch
 from trainer.update.fresh_videos import FreshVideos
-from trainer.update.gradcache import Scoring
-from trainer.update.objective import Metrics
+from trainer.update.gradients import GradientSet
+from trainer.update.objective import Metrics, Scoring
 
 
 @dataclass(frozen=True)
@@ -32,24 +30,18 @@ class Crowd:
     rows: Features
 
 
-@dataclass
 class ImmediateVideos(FreshVideos):
-    by_exit: bool = False  # compare a video only with those of its exit step
-
     def gradient(self, update: int, metrics: Metrics) -> GradientSet:
         pipeline, conditions, work, drift = self.pipeline, self.conditions(update), self.work(update), Drift()
         selected = [microbatch for microbatch in work if microbatch.selected]
         own: Metrics = {}
         sums: Metrics = defaultdict(float)
-        with ExitStack() as stack:
-            scorings: dict[str, Scoring] = {}
-            for loss in self.losses:
-                scorings |= stack.enter_context(loss.scoring(update, conditions, own))
+        with self.scorings(update, conditions, own) as scorings:
             crowds = self._crowds(update, conditions, [microbatch for microbatch in work if not microbatch.selected])
             for microbatch in self.pacer("replay", selected):
                 videos = self.rolled_out(update, conditions, microbatch, keep_cache=True)
                 features, videos = pipeline.features(videos, self.entries, self.keep_pixels)
-                crowd = crowds.get(self._kind(microbatch)) or next(iter(crowds.values()))
+                crowd = crowds[self._kind(microbatch)]
                 with pipeline.phases("loss"):
                     cotangents = self._cotangents(microbatch, features, crowd, scorings, own, sums)
                 pipeline.backward(videos, cotangents, features, drift, last=microbatch is selected[-1])
@@ -58,11 +50,11 @@ class ImmediateVideos(FreshVideos):
         gradient = GradientSet.of(pipeline.student)  # first, so that a skipped update leaves none behind
         if not math.isfinite(metrics["loss"]):
             raise NonFiniteError("the features are not finite")
-        metrics["replay_drift"] = drift.check(pipeline.student.ranks, self.drift_tolerance)
+        metrics["replay_drift"] = drift.check(pipeline.student.ranks, self.context.drift_tolerance)
         return gradient
 
     def _kind(self, microbatch: Microbatch) -> int:
-        return microbatch.exit_index if self.by_exit else 0
+        return microbatch.exit_index if self.plan.by_exit else 0
 
     def _exchanged(self, microbatch: Microbatch, features: Features) -> tuple[list[int], Features]:
         """Every rank's positions, and this rank's columns of their features."""
@@ -96,18 +88,15 @@ class ImmediateVideos(FreshVideos):
         """The scorings write to `own`, which is added to `sums` for each video."""
         ranks, count = self.pipeline.student.ranks, len(crowd.positions)
         positions, columns = self._exchanged(microbatch, features)
-        last, parts = torch.tensor([count], device=ranks.device), defaultdict[str, list[Tensor]](list)
+        parts = defaultdict[str, list[Tensor]](list)
         for row, position in enumerate(positions):
             own.clear()
             for entry, rows in crowd.rows.items():
                 rows[count] = columns[entry][row]
-                parts[entry].append(scorings[entry](rows, last, [*crowd.positions, position]))
+                parts[entry].append(scorings[entry](rows, [count], [*crowd.positions, position]))
             for name, value in own.items():
                 sums[name] += value
-        # The video weighs 1 / (count + 1) there, and 1 / b here. W undoes FSDP's average over the ranks.
-        factor = (count + 1) / self.plan.gradient * ranks.size
+        # The video weighs 1 / (count + 1) there, and 1 / b here.
+        factor = (count + 1) / self.plan.gradient
         by_rank = {entry: torch.cat(rows).split(len(microbatch.ids)) for entry, rows in parts.items()}
         return {e: factor * ranks.to_rows(by_rank[e], f[0].numel()).view_as(f) for e, f in features.items()}
-
-    def commit(self) -> None:
-        """It holds nothing between updates."""

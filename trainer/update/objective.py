@@ -1,35 +1,111 @@
-"""What the step asks of a training signal."""
+"""What a training signal is given, and what the step asks of it."""
 
-from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-from trainer.networks.gradients import GradientSet
+from torch import Tensor
+
+from losses.protocols import FeatureLoss
+from trainer.bank.corpus import References
+from trainer.networks.conditions import Condition
+from trainer.networks.sharded import Sharded
+from trainer.runtime.pacer import Pacer
+from trainer.runtime.ranks import Ranks
+from trainer.update.batch_plan import BatchPlan
+from trainer.update.gradients import GradientSet
+from trainer.update.replay import Pipeline
+from trainer.update.trainable import Trainable
 
 Metrics = dict[str, float]
 
 
-class Objective(ABC):
-    """Adds a gradient to an update, and changes its own state only if the update is committed."""
+@dataclass(frozen=True)
+class Context:
+    """All that an objective may use."""
 
-    name: str  # of its state in a checkpoint
+    name: str  # the objective's own, for its metrics and its seeds
+    pipeline: Pipeline  # the student, and the ways from it to features and back
+    references: References
+    plan: BatchPlan  # of the shared videos
+    loss: FeatureLoss  # as the `loss` keys describe it
+    pacer: Pacer  # loop over microbatches through it: progress, stopping and planning depend on that
+    picture_share: float
+    drift_tolerance: float
+    train: Callable[..., Trainable]  # shards a module; takes `ema=DECAY` and any of the `optimizer` keys
+
+    @property
+    def seed(self) -> int:
+        return self.plan.seed
+
+    @property
+    def student(self) -> Sharded:
+        return self.pipeline.student
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.pipeline.student.ranks
+
+
+class Objective:
+    """Adds a gradient to an update, and changes its own state only if the update is committed.
+
+    It is built as `Objective(context, **settings)`, and its class methods get the same settings.
+    """
+
     activities: tuple[str, ...] = ()  # what it reports to the pacer, in order
 
-    @abstractmethod
+    @classmethod
+    def needs(cls, **settings: Any) -> Collection[str]:
+        """The entries of the bank that it reads: `latents`, or those of training encoders."""
+        return ()
+
+    @classmethod
+    def check(cls, ranks: int, **settings: Any) -> None:
+        """Raise a ValueError that starts with a setting's name, if they cannot work on this many ranks."""
+
+    def trainables(self) -> Mapping[str, Trainable]:
+        """The networks that it trains, from `context.train`. They take the step together with the student."""
+        return {}
+
     def gradient(self, update: int, metrics: Metrics) -> GradientSet:
-        """Its own gradient, with what it measured added to `metrics`. A `NonFiniteError` skips the update."""
+        """The student's, summed over the ranks. It adds what it measured to `metrics`; a `NonFiniteError` skips."""
+        raise NotImplementedError
 
     def weight(self, own: GradientSet, earlier: GradientSet, metrics: Metrics) -> float:
         """The factor on its gradient, given the sum of those before it."""
         return 1.0
 
-    def commit(self) -> None:  # noqa: B027 - optional
-        """The optimizer has stepped."""
+    def commit(self) -> None:
+        """The optimizers have stepped."""
 
-    def discard(self) -> None:  # noqa: B027
+    def discard(self) -> None:
         """The update is over, whether it was committed or not."""
 
     def state(self) -> dict[str, Any]:
+        """JSON values for the checkpoint."""
         return {}
 
-    def restore(self, state: dict[str, Any]) -> None:  # noqa: B027
+    def restore(self, state: dict[str, Any]) -> None:
         """The reverse of `state`."""
+
+
+class Scoring(Protocol):
+    def __call__(self, rows: Tensor, selected: Sequence[int], positions: Sequence[int] | None = None) -> Tensor:
+        """From this rank's columns of some videos, and the rows to differentiate, to those rows' cotangents.
+
+        The videos are those at `positions` of the global batch, or else all of them in order.
+        """
+
+
+class VideoObjective(Objective):
+    """Scores the update's generated videos, in place of a `gradient`. All of these share one rollout and replay."""
+
+    entries: Collection[str]  # the features that it scores
+
+    def scoring(
+        self, update: int, conditions: Sequence[Condition], metrics: Metrics
+    ) -> AbstractContextManager[dict[str, Scoring]]:
+        """Entered before the videos are made. Each scoring adds to `metrics`, and its part to the `loss` there."""
+        raise NotImplementedError

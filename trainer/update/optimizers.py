@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from trainer.config.schema import Fraction, NonNegative, Positive, Rates
+from trainer.config.keys import Fraction, NonNegative, Positive
+from trainer.config.schema import Rates
 from trainer.data.draws import batches
 from trainer.errors import UserError
-from trainer.networks.student import Shards, Student
+from trainer.networks.sharded import Sharded, Shards
 
 # Tensors updated at once: enough to amortise launches, few enough to bound the temporaries.
 GROUP = 64
@@ -37,7 +38,7 @@ class Optimizer(Protocol):
     def new_moments(self, weights: Shards, home: torch.device) -> dict[str, Shards]:
         """Its state before the first step: named sets of tensors, each in the shape of its weight's shard."""
 
-    def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
+    def step(self, student: Sharded, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
         """Change the student's shards and the moments in place. `steps` were taken before this one."""
 
 
@@ -48,7 +49,7 @@ class AdamW:
     def new_moments(self, weights: Shards, home: torch.device) -> dict[str, Shards]:
         return {kind: _zeros(weights, home) for kind in ("first_moments", "second_moments")}
 
-    def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
+    def step(self, student: Sharded, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
         weights = student.shards()
         for names in batches([name for name in moments["second_moments"] if weights[name].numel()], GROUP):
             stored = [moments[kind][name] for kind in ("first_moments", "second_moments") for name in names]
@@ -96,7 +97,7 @@ class Muon(AdamW):
             )
         return {"first_moments": _zeros(weights, home), "second_moments": _zeros(rest, home)}
 
-    def step(self, student: Student, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
+    def step(self, student: Sharded, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
         super().step(student, gradients, moments, steps, rate)
         for name, weight in student.shards().items():
             if name in moments["second_moments"]:
@@ -133,21 +134,3 @@ def _visiting(stored: Sequence[Tensor], device: torch.device) -> Iterator[list[T
     for home, moment in zip(stored, working, strict=True):
         if home is not moment:
             home.copy_(moment)
-
-
-class Descent:
-    """An optimizer with its rates and its state, for the stage that follows update `start`."""
-
-    def __init__(
-        self, optimizer: Optimizer, rates: Rates, student: Student, home: torch.device, start: int = 0
-    ) -> None:
-        self.optimizer, self.rates, self.student, self.start = optimizer, rates, student, start
-        self.moments = optimizer.new_moments(student.shards(), home)
-        self.steps = 0
-
-    def rate(self, update: int) -> float:
-        return learning_rate(self.rates, update - self.start)
-
-    def step(self, gradients: Shards, rate: float) -> None:
-        self.optimizer.step(self.student, gradients, self.moments, self.steps, rate)
-        self.steps += 1

@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,10 +15,10 @@ from torch import Tensor
 from models.kv_cache import KVCache
 from models.rollout import Chunk, joined, new_cache, replay, rewind
 from trainer.data.draws import batches
-from trainer.networks.conditions import Condition
+from trainer.networks.conditions import Condition, given_of, inputs_of
 from trainer.networks.drift import Drift
 from trainer.networks.features import FeaturePath, Features
-from trainer.networks.student import Student
+from trainer.networks.sharded import Sharded
 from trainer.networks.videos import VideoMaker
 from trainer.runtime.phases import Phases
 
@@ -63,6 +64,12 @@ class Recording:
     cache: KVCache | None = None  # the rollout's own, if it is still there
     differentiated: tuple[int, ...] | None = None  # the chunks that stand for all; None is all
 
+    @property
+    def latents(self) -> Tensor:
+        """Of the videos, with the given frames that they open with."""
+        given, made = given_of(self.conditions), joined(self.chunks)
+        return made if given is None else torch.cat((given.to(made), made), 2)
+
     def rows(self, span: slice) -> "Recording":
         chunks = [chunk.map(lambda tensor: tensor[span]) for chunk in self.chunks]
         pixels, lead = (None if tensor is None else tensor[span] for tensor in (self.pixels, self.lead))
@@ -76,7 +83,7 @@ class Recording:
 
 @dataclass(frozen=True)
 class Pipeline:
-    student: Student
+    student: Sharded
     maker: VideoMaker
     feature_path: FeaturePath
     replay_rows: int
@@ -84,6 +91,14 @@ class Pipeline:
     @property
     def phases(self) -> Phases:
         return self.feature_path.phases
+
+    @property
+    def offloads(self) -> bool:
+        """Whether the frozen networks only visit the device."""
+        return self.feature_path.extractor.offload
+
+    def resident(self, wanted: Collection[str]) -> AbstractContextManager[None]:
+        return self.feature_path.resident(self.student.device, wanted)
 
     def generate(
         self,
@@ -94,32 +109,41 @@ class Pipeline:
         *,
         keep_past: bool = True,
         keep_cache: bool = False,
+        frames: int | None = None,
     ) -> Recording:
-        """A video of the trained length that comes after `lead_in` chunks."""
+        """Videos of that many latent `frames`, or as trained. They follow `lead_in` chunks, or open as given."""
         maker, memory = self.maker, getattr(self.feature_path.decoder, "memory", 0)
-        frames = lead_in * maker.schedule.chunk_frames + maker.latent_shape[1]
+        assert not (lead_in and conditions[0].given is not None)
+        length = lead_in * maker.schedule.chunk_frames + (frames or maker.latent_shape[1])
         past, lead = Spool() if lead_in and keep_past else None, deque[Tensor](maxlen=memory)
         with self.phases("rollout"):
-            cache = new_cache(maker.schedule, maker.text(conditions), frames) if keep_cache else None
-            chunks = maker.chunks(conditions, seeds, exit_index, frames, lead_in, cache)
+            session = maker.session(conditions, seeds, length)
+            chunks = maker.rollout(session, conditions, exit_index, lead_in)
             for chunk in itertools.islice(chunks, lead_in):
                 lead.extend(chunk.clean.split(1, 2))
                 if past is not None:
                     past.append(chunk.context)
-            return Recording(list(conditions), list(chunks), None, past, torch.cat([*lead], 2) if lead else None, cache)
+            window, cache = list(chunks), session.cache if keep_cache else None
+            return Recording(list(conditions), window, None, past, torch.cat([*lead], 2) if lead else None, cache)
 
     def features(
         self, videos: Recording, wanted: Collection[str], keep_pixels: bool = False
     ) -> tuple[Features, Recording]:
         """With the recording, which holds the pixels if they are to be kept."""
-        latents = joined(videos.chunks)
+        latents = videos.latents
         features, pixels = self.feature_path.features(latents, videos.conditions, wanted, keep_pixels, videos.lead)
         return features, replace(videos, pixels=pixels)
 
     def predictions(self, videos: Recording, only: Collection[int] | None = None) -> Iterator[Tensor]:
         """Each chunk's last call, made again. Finish with one before asking for the next."""
-        text = self.maker.text(videos.conditions)
-        return replay(self.student, self.maker.schedule, text, videos.chunks, videos.past or (), only)
+        maker, conditions, size = self.maker, videos.conditions, self.maker.schedule.chunk_frames
+        given = given_of(conditions)
+        earlier = videos.past or (() if given is None else given.to(maker.dtype).split(size, 2))
+        past = ((one, inputs_of(conditions, n * size, one.shape[2], maker.device)) for n, one in enumerate(earlier))
+        frames = size * (len(videos.past or ()) + len(videos.chunks)) + (0 if given is None else given.shape[2])
+        return replay(
+            self.student, new_cache(maker.schedule, maker.text(conditions), frames), past, videos.chunks, only
+        )
 
     def backward(
         self, videos: Recording, cotangents: Features, expected: Features, drift: Drift, *, last: bool
@@ -129,7 +153,7 @@ class Pipeline:
 
     def to_latents(self, videos: Recording, cotangents: Features, expected: Features, drift: Drift) -> Tensor:
         videos = videos.to(self.student.device)
-        latents, conditions = joined(videos.chunks), videos.conditions
+        latents, conditions = videos.latents, videos.conditions
         return self.feature_path.pull_back(latents, conditions, cotangents, expected, drift, videos.pixels, videos.lead)
 
     def to_parameters(self, videos: Recording, cotangent: Tensor, drift: Drift, *, last: bool) -> None:
@@ -143,7 +167,8 @@ class Pipeline:
         order = sorted(videos.differentiated or range(len(chunks)), reverse=videos.cache is not None)
         with self.phases("replay"):
             # The factor makes a uniform subset of the chunks unbiased.
-            parts = (cotangent * (len(chunks) / len(order))).split(self.maker.schedule.chunk_frames, 2)
+            size = self.maker.schedule.chunk_frames
+            parts = (cotangent[:, :, -size * len(chunks) :] * (len(chunks) / len(order))).split(size, 2)
             made = (
                 rewind(self.student, chunks, videos.cache, order) if videos.cache else self.predictions(videos, order)
             )

@@ -2,51 +2,67 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trainer.errors import NonFiniteError
-from trainer.networks.gradients import GradientSet
 from trainer.runtime.phases import Phases
-from trainer.update.ema import Ema
+from trainer.update.gradients import GradientSet
 from trainer.update.objective import Metrics, Objective
-from trainer.update.optimizers import Descent
+from trainer.update.optimizers import learning_rate
+from trainer.update.trainable import Trainable
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Step:
-    objectives: list[Objective]
-    descent: Descent
-    ema: Ema
+    student: Trainable
+    objectives: list[Objective]  # each gives a gradient
+    members: Mapping[str, Objective]  # by name, all of the stage's, with those that share one gradient
     phases: Phases
+    start: int = 0  # the update before the stage's first
 
     def __call__(self, update: int) -> Metrics:
         """Do `update`, counted from 1. If it is skipped or interrupted, no state changes."""
-        metrics: Metrics = {"lr": self.descent.rate(update), "skipped": 0}
+        metrics: Metrics = {"lr": learning_rate(self.student.descent.rates, update - self.start), "skipped": 0}
+        trainables = {"": self.student} | {f"{name}/": one for name, one in owned(self.members).items()}
+        everyone = {id(one): one for one in (*self.objectives, *self.members.values())}.values()
         try:
-            gradient = self.gradient(update, metrics)
+            gradients = {"": self.gradient(update, metrics)}
             with self.phases("optimizer"):
-                metrics["grad_norm"] = gradient.clip(self.descent.rates.clip)
-                if not math.isfinite(metrics["grad_norm"]):
-                    raise NonFiniteError("the gradient is not finite")
-                self.descent.step(gradient.tensors, metrics["lr"])
-                self.ema.advance(update)
-            for objective in self.objectives:
+                for name, one in trainables.items():
+                    gradients[name] = gradients.get(name) or GradientSet.of(one.network)
+                    metrics[f"{name}grad_norm"] = gradients[name].clip(one.descent.rates.clip)
+                    if not math.isfinite(metrics[f"{name}grad_norm"]):
+                        raise NonFiniteError("the gradient is not finite")
+                for name, one in trainables.items():
+                    rate = learning_rate(one.descent.rates, one.descent.steps + 1) if name else metrics["lr"]
+                    one.advance(gradients[name], rate, update)
+            for objective in everyone:
                 objective.commit()
         except NonFiniteError as cause:
             log.warning("Update %d is skipped: %s.", update, cause)
             metrics |= {"skipped": 1, "grad_norm": math.nan}
+            for one in trainables.values():
+                one.network.module.zero_grad()
         finally:
-            for objective in self.objectives:
+            for objective in everyone:
                 objective.discard()
         return metrics | self.phases.report()
 
     def gradient(self, update: int, metrics: Metrics) -> GradientSet:
-        """The balanced sum of the objectives' gradients, before clipping."""
+        """The student's: the balanced sum of the objectives' gradients, before clipping."""
         total = self.objectives[0].gradient(update, metrics)
         for objective in self.objectives[1:]:
             total.to("cpu")  # it waits on the host, so that the device holds one gradient at a time
             own = objective.gradient(update, metrics)
             total = own.scale(objective.weight(own, total, metrics)).add(total.tensors)
         return total
+
+
+def owned(objectives: Mapping[str, Objective]) -> dict[str, Trainable]:
+    """The networks that they train, as `objective.network`."""
+    return {
+        f"{name}.{own}": one for name, objective in objectives.items() for own, one in objective.trainables().items()
+    }

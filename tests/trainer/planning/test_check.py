@@ -10,7 +10,8 @@ from models.encoders.pixels import Pixels
 from scripts import check, gpu_check
 from tests.clips import read_all, shape_folder
 from tests.helpers import ENVIRONMENT, launch, refusal
-from trainer.assembly.untrained import untrained_config
+from tests.small_models import encoder_overrides
+from trainer.assembly.untrained import untrained
 from trainer.benchmark import gpu_check as parts
 
 SMOKE = ["experiment=smoke", "data.cache=bank", "wandb.mode=disabled", "out=check.json"]
@@ -41,7 +42,7 @@ def test_the_hours_scale_each_phase_by_its_own_part_of_the_batch(monkeypatch):
     report = {f"time/{phase}": float(seconds) for phase, seconds in spent.items()} | {"memory/replay": 1.0}
     monkeypatch.setattr("trainer.runtime.phases.Phases.report", lambda _: report)
     found = checked("batch={population:20,gradient:6}")  # the rehearsal has 2 videos
-    assert 3600 * found["hours_by_part"]["update"] == pytest.approx(10 * (1 + 2) + 3 * 8 + 4 + 16 + 16)
+    assert 3600 * found["hours_by_part"]["update"] == pytest.approx(10 * (1 + 2) + 3 * 8 + 4 + 16)
 
 
 def test_clips_that_are_all_rejected_give_the_reason(tmp_path):
@@ -100,5 +101,23 @@ def test_gpu_check_at_a_small_size(monkeypatch, capsys):
 @pytest.mark.parametrize("part", parts.BENCHMARKS)
 def test_every_part_is_a_valid_run_at_both_sizes(part):
     for overrides in parts.BENCHMARKS[part]:
-        config = untrained_config([o for o in overrides if not o.startswith(("gpu_memory", "baseline"))], 1)
+        config = untrained([o for o in overrides if not o.startswith(("gpu_memory", "baseline"))], 1).config
         assert (config.codec.training_decoder is None) == (part in ("vae", "baseline"))
+
+
+def test_an_encoders_frame_count_is_not_hidden_behind_too_few_landmarks(small_models, tmp_path):
+    shape_folder(tmp_path / "clips", range(10))
+    encoder = ["encoder=[vjepa2]", *encoder_overrides(small_models, "vjepa2"), "encoder.vjepa2.frames=64"]
+    problems = checked("data.path=clips", *encoder, "encoder.vjepa2.landmarks=500", ok=False)["problems"]
+    assert [any(part in problem for problem in problems) for part in ("landmarks", "frames")] == [True, True]
+
+
+def test_it_refuses_what_training_would_of_an_existing_run(finished_run, bank):
+    shutil.copytree(finished_run, "run")
+    (problem,) = checked("run.dir=run", f"data.cache={bank}", "seed=5", ok=False)["problems"]
+    assert "seed: was 0, now 5" in problem
+
+
+def test_a_fault_on_one_rank_ends_it_with_the_cause():
+    output = launch("-m", "scripts.check", *SMOKE, "+reward.mine._target_=my_parts.OnlyOnRankZero", ranks=2, ok=False)
+    assert "no such file on this node" in output

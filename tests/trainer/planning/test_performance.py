@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from scripts import benchmark, plan
 from tests.helpers import CPU, FLOAT64, refusal, relative_error
 from tests.steps import raw_gradient, student_of
-from trainer.assembly.untrained import random_step, untrained_config
+from trainer.assembly.untrained import random_step, untrained
 from trainer.benchmark import baseline
 from trainer.benchmark.suites import gradient_error, measured_peak
 from trainer.planning import probe
@@ -19,14 +19,12 @@ from trainer.runtime.ranks import Ranks
 
 
 def config(*overrides):
-    return untrained_config(
-        ["experiment=smoke", "sampler.levels=[1.0,0.75,0.5,0.25]", "batch.exit_groups=4", *overrides], 1
-    )
+    return untrained(["experiment=smoke", "sampler.levels=[1.0,0.75,0.5,0.25]", "batch.exit_groups=4", *overrides], 1)
 
 
 def test_the_baseline_has_the_same_gradient():
     settings = config(*FLOAT64, "video.frames=6", "sampler.context_sigma=0.1")
-    assert gradient_error(random_step(settings, Ranks(CPU)), settings) < 1e-8
+    assert gradient_error(random_step(settings, Ranks(CPU)), settings.config) < 1e-8
 
 
 def test_the_speedup_is_of_medians_and_a_wrong_baseline_is_not_timed(monkeypatch, capsys):
@@ -51,7 +49,10 @@ def test_benchmark_and_plan_write_their_json():
     plan.main(["experiment=smoke", f"gpu_memory_gb={roomy['peak_memory_gb']:.9f}", "out=b.json"])
     tight = json.loads(Path("b.json").read_text())
     assert (roomy["fits"], tight["fits"]) == (True, False)
-    assert roomy["hours"]["A100"] == pytest.approx(roomy["hours"]["H200"] * 989 / 312)
+    plan.main(["experiment=smoke", "train.updates=12", "gpus=2", "out=c.json"])
+    assert json.loads(Path("c.json").read_text())["hours"]["H200"] == pytest.approx(
+        1.5 * roomy["hours"]["H200"], rel=0.02
+    )
     assert tight["to_fit"]
     assert tight["to_fit_peak_memory_gb"] < 0.9 * roomy["peak_memory_gb"]
 

@@ -37,8 +37,8 @@ def test_offloading_changes_no_update(bank):
     for update in (1, 2):
         resident(update)
         offloaded(update)
-    assert not any(moment.is_cuda for moment in offloaded.descent.moments["first_moments"].values())
-    assert relative_error(offloaded.ema.shards(), on_host(resident.ema.shards())) < 1e-5
+    assert not any(moment.is_cuda for moment in offloaded.student.descent.moments["first_moments"].values())
+    assert relative_error(offloaded.student.ema.shards(), on_host(resident.student.ema.shards())) < 1e-5
 
 
 def test_no_microbatch_makes_the_host_wait(bank):

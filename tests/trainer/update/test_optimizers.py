@@ -18,7 +18,7 @@ def three_steps(step, theirs):
     for _ in range(3):
         for copy in copies.values():
             copy.grad = torch.randn_like(copy)
-        step.descent.step({name: copy.grad.clone() for name, copy in copies.items()}, 0.01)
+        step.student.descent.step({name: copy.grad.clone() for name, copy in copies.items()}, 0.01)
         for optimizer in optimizers:
             optimizer.step()
     return start, student_of(step).shards(), {name: copy.detach() for name, copy in copies.items()}

@@ -54,7 +54,7 @@ def test_chunks_and_windows_are_uniform_and_do_not_depend_on_ranks():
 def test_immediate_gives_each_video_its_gradient_among_the_unselected(bank, extra):
     step = smoke_step(bank, *FLOAT64, "batch.immediate=true", *extra)
     (fresh,), wanted = step.objectives, []
-    exits = {position: batch.exit_index * fresh.by_exit for batch in fresh.work(1) for position in batch.ids}
+    exits = {position: batch.exit_index * fresh.plan.by_exit for batch in fresh.work(1) for position in batch.ids}
     for position in fresh.plan.selected:
         among = [*(other for other in range(4) if exits[other] == exits[position]), position]
         wanted.append(mean_of([oracles.one_graph_gradient(fresh, 1, [position], among=among)], len(among)))
@@ -113,7 +113,7 @@ def test_a_visit_copies_nothing_back():
 
 def test_the_ema_is_the_same_through_its_staging_buffer(bank):
     plain, staged = smoke_step(bank), smoke_step(bank)
-    staged.ema._staging = torch.empty(max(map(torch.numel, staged.ema.average.values())))
+    staged.student.ema._staging = torch.empty(max(map(torch.numel, staged.student.ema.average.values())))
     for update in (1, 2):
         plain(update), staged(update)
-    assert_identical(staged.ema.shards(), plain.ema.shards())
+    assert_identical(staged.student.ema.shards(), plain.student.ema.shards())

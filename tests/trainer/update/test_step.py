@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -10,10 +11,12 @@ from tests.helpers import CPU, FLOAT64, assert_identical, relative_error
 from tests.steps import SEVERAL_ENCODERS, raw_gradient, smoke_step, student_of
 from trainer.errors import UserError
 from trainer.networks.drift import ReplayDriftError
-from trainer.networks.gradients import GradientSet
 from trainer.runtime.ranks import Ranks
+from trainer.update import fresh_videos
 from trainer.update.diagnostics import per_video_gradients
 from trainer.update.gradcache import GradCache
+from trainer.update.gradients import GradientSet
+from trainer.update.replay import Recording
 
 LONG = ["long.frames=16", "sampler={window:4,sink:1,span:5}", "batch.exit_groups=2"]
 
@@ -141,7 +144,7 @@ def test_replay_drift_stops_the_update(bank, stage):
         encoder.register_forward_hook(lambda _m, _i, out: [out[0] + out[0].requires_grad])
     with pytest.raises(ReplayDriftError, match=f"the {stage} on rank 0"):
         step(1)
-    assert step.descent.steps == 0
+    assert step.student.descent.steps == 0
 
 
 @pytest.mark.parametrize("where", ["features", "gradient"])
@@ -156,7 +159,7 @@ def test_a_non_finite_update_changes_nothing(bank, where):
     hook.remove()
     assert step(2)["grad_norm"] == clean(2)["grad_norm"]
     assert_identical(student_of(step).shards(), student_of(clean).shards())
-    assert_identical(step.ema.shards(), clean.ema.shards())
+    assert_identical(step.student.ema.shards(), clean.student.ema.shards())
 
 
 def test_bf16_gives_every_parameter_nearly_the_fp32_gradient(bank):
@@ -165,29 +168,48 @@ def test_bf16_gives_every_parameter_nearly_the_fp32_gradient(bank):
     assert 0 < relative_error(found, wanted) < 0.1
 
 
-def test_gradient_sets_count_tied_weights_once_filter_and_clip():
-    tied, frozen, other = (torch.nn.Parameter(torch.zeros(1)) for _ in range(3))
-    parameters = {"a.weight": tied, "b.weight": tied, "c.weight": frozen.requires_grad_(False), "d.bias": other}
-    tied.grad, other.grad = torch.tensor([3.0]), torch.tensor([4.0])
-    weights = GradientSet.take(parameters, Ranks(CPU), only=["weight"])
-    assert list(weights.tensors) == ["a.weight"]
-    with pytest.raises(UserError, match=r"a\.weight is trainable but got no gradient"):
-        GradientSet.take(parameters, Ranks(CPU))
-    tied.grad = weights.tensors["a.weight"]
-    everything = GradientSet.take(parameters, Ranks(CPU)).to("cpu")
-    assert everything.clip(1.0) == 5
-    assert everything.clip(2.0) == pytest.approx(1)
+def test_a_gradient_set_names_a_weight_without_gradient_and_clips(bank):
+    with pytest.raises(UserError, match="is trainable but got no gradient"):
+        GradientSet.of(student_of(smoke_step(bank)))
+    gradient = GradientSet({"a": torch.tensor([3.0]), "b": torch.tensor([4.0])}, Ranks(CPU))
+    assert gradient.clip(1.0) == 5
+    assert gradient.clip(2.0) == pytest.approx(1)
 
 
-def test_by_exit_is_the_mean_of_each_exit_groups_own_mmd(bank):
-    step, logged = (
-        smoke_step(bank, *FLOAT64, "loss=nystrom", "loss.by_exit=true", "batch={gradient:8,exit_groups:2,micro:4}"),
-        {},
-    )
-    (fresh,), values = step.objectives, []
-    references = fresh.losses[0].references
-    for batch in fresh.forward(1, logged):
-        rows = references.spaces["pixels"].points(batch.features["pixels"].flatten(1), None).features
-        values.append(float(oracles.mmd(rows, None, references.targets["pixels"], diagonal=True)))
-    assert [batch.exit_index for batch in fresh.work(1)] in ([0, 1], [1, 0])
-    assert logged["mmd/pixels"] == pytest.approx(sum(values) / 2)
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        ["batch={population:8,gradient:8,exit_groups:2}"],
+        ["batch={population:8,gradient:4,exit_groups:2}"],
+        ["batch={population:12,gradient:4,exit_groups:4}", "loss.prompt_aware=true"],
+        ["batch={population:9,gradient:3,exit_groups:3}", "sampler.levels=[1.0,0.75,0.5,0.25]"],
+    ],
+)
+def test_by_exit_compares_each_video_with_all_those_of_its_exit(bank, sizes):
+    step = smoke_step(bank, *FLOAT64, "loss.by_exit=true", *sizes)
+    (fresh,), wanted = step.objectives, Counter()
+    plan, exits = fresh.plan, {position: batch.exit_index for batch in fresh.work(1) for position in batch.ids}
+    assert len(set(exits.values())) > 1
+    for exit_index in set(exits.values()):
+        among = [position for position in exits if exits[position] == exit_index]
+        assert plan.population == plan.gradient or set(among) - set(plan.selected)
+        for name, gradient in oracles.one_graph_gradient(fresh, 1, plan.selected, among=among).items():
+            wanted[name] += len(among) / plan.gradient * gradient
+    assert relative_error(raw_gradient(step), dict(wanted)) < 1e-8
+
+
+@pytest.mark.parametrize("offload", ["kept", "frozen"])
+def test_offloaded_videos_come_back_before_they_are_used(bank, monkeypatch, offload):
+    """On a CPU the host is the device, so here whatever lies on the host is NaN."""
+    wanted, away = raw_gradient(smoke_step(bank)), {}
+
+    def moved(videos, device):
+        if device is not fresh_videos.HOST:
+            return replace(videos, chunks=away.get(id(videos.chunks), (None, videos.chunks))[1])
+        unusable = [chunk.map(lambda tensor: tensor * torch.nan) for chunk in videos.chunks]
+        away[id(unusable)] = (unusable, videos.chunks)
+        return replace(videos, chunks=unusable)
+
+    monkeypatch.setattr(Recording, "to", moved)
+    assert_identical(raw_gradient(smoke_step(bank, f"memory.offload=[{offload}]")), wanted)
+    assert away

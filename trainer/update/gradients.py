@@ -1,26 +1,15 @@
 """Gradients as named sets of local shards, so that two losses can be measured and mixed."""
 
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from trainer.errors import UserError
-from trainer.networks.student import Student, local
+from trainer.networks.sharded import Sharded, local
 from trainer.runtime.ranks import Ranks
-
-
-def names_matching(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
-    """The names in which one of the regular expressions is found. Each must match something."""
-    names = list(names)
-    found = {pattern: {name for name in names if re.search(pattern, name)} for pattern in patterns}
-    if unmatched := [pattern for pattern, matched in found.items() if not matched]:
-        example = names[len(names) // 2]
-        raise UserError(f"train.parameters: '{unmatched[0]}' matches no parameter. Names look like {example}.")
-    return set().union(*found.values())
 
 
 class GradientSet:
@@ -30,25 +19,15 @@ class GradientSet:
         self.replicas = replicas  # how many ranks hold each shard
 
     @classmethod
-    def take(
-        cls, parameters: Mapping[str, nn.Parameter], ranks: Ranks, replicas: int = 1, only: Sequence[str] = ()
-    ) -> Self:
-        """Move the gradients out of the trainable parameters. A tied weight counts once, under its first name."""
-        wanted = names_matching(parameters, only) if only else parameters.keys()
-        tensors, seen = {}, set()
-        for name, parameter in parameters.items():
-            if name not in wanted or not parameter.requires_grad or id(parameter) in seen:
-                continue
+    def of(cls, network: Sharded) -> Self:
+        """Move out the sum of what every rank's backward passes have accumulated."""
+        tensors = {}
+        for name, parameter in network.parameters.items():
             if parameter.grad is None:
                 raise UserError(f"{name} is trainable but got no gradient. Freeze it, or set train.parameters.")
-            seen.add(id(parameter))
             tensors[name], parameter.grad = local(parameter.grad), None
-        return cls(tensors, ranks, replicas)
-
-    @classmethod
-    def of(cls, student: Student) -> Self:
-        """Move out what the backward passes have accumulated."""
-        return cls.take(student.parameters, student.ranks, student.fsdp.replicas)
+        gradient = cls(tensors, network.ranks, network.fsdp.replicas)
+        return gradient.scale(network.ranks.size) if network.ranks.size > 1 else gradient  # FSDP took their mean
 
     def add(self, other: Mapping[str, Tensor], factor: float = 1.0) -> Self:
         if other.keys() != self.tensors.keys():

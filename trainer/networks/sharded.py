@@ -1,16 +1,17 @@
-"""The generator under training. The rest of the trainer sees named local shards and never FSDP."""
+"""A network under training. The rest of the trainer sees named local shards and never FSDP."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 
-from models.kv_cache import KVCache
 from models.lora import plain_name
-from trainer.config.schema import Fsdp, Precision
+from trainer.config.keys import Precision
+from trainer.config.schema import Fsdp
 from trainer.runtime.precision import autocast, master_dtype
 from trainer.runtime.ranks import Ranks, shard_of
 
@@ -23,7 +24,7 @@ def local(tensor: Tensor) -> Tensor:
         return (tensor.to_local() if isinstance(tensor, DTensor) else tensor).detach()
 
 
-class Student:
+class Sharded:
     def __init__(self, module: nn.Module, ranks: Ranks, precision: Precision, fsdp: Fsdp) -> None:
         self.module = module
         self.ranks = ranks
@@ -38,12 +39,12 @@ class Student:
         if isinstance(module, FSDPModule):
             module.set_reshard_after_backward(not fsdp.keep_gathered)
 
-    def __call__(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
         with autocast(self.device, self.precision):
-            return self.module(latents, timestep, cache, write=write)
+            return self.module(*arguments, **named)
 
     def backward(self, output: Tensor, cotangent: Tensor | None = None, *, last: bool) -> None:
-        """Accumulate gradients. They are averaged over the ranks no later than the `last` call."""
+        """Accumulate gradients. The ranks' are joined no later than the `last` call."""
         if isinstance(self.module, FSDPModule):
             self.module.set_requires_gradient_sync(last or not self.fsdp.reduce_once)
         output.backward(cotangent)
@@ -75,18 +76,18 @@ class Student:
         """Whether the trainable weights alone make up an export."""
         return self.parameters.keys() == set(map(plain_name, self.module.state_dict()))
 
-    def fill(self, whole: Callable[[str], Tensor]) -> None:
-        """Set every parameter from its whole tensor, touching only this rank's rows of it."""
+    def fill(self, shards: Iterable[tuple[str, Tensor]]) -> None:
+        """Set parameters, trainable or not, one at a time."""
         self.reshard()
-        for name, parameter in self.all_parameters.items():
-            local(parameter).copy_(whole(name)[self.rows(name)])
+        for name, shard in shards:
+            local(self.all_parameters[name]).copy_(shard)
 
     def load(self, shards: Mapping[str, Tensor]) -> None:
         """Set the trainable weights, all of them or none."""
         live = self.shards()
         wrong = live.keys() ^ shards.keys() or {name for name in live if live[name].shape != shards[name].shape}
         if wrong:
-            raise ValueError(f"The weights do not fit the student: {', '.join(sorted(wrong)[:3])}.")
+            raise ValueError(f"The weights do not fit the network: {', '.join(sorted(wrong)[:3])}.")
         for name, shard in live.items():
             shard.copy_(shards[name])
 
