@@ -8,7 +8,7 @@ from trainer.config.commands import Export
 def main(overrides: list[str]) -> None:
     settings, rest = options("export", Export, overrides)
 
-    from trainer.export.writers import export_source
+    from trainer.inference.exporting import export_source
     from trainer.inference.sources import opened
 
     with opened(settings, rest, ["generator"]) as source:

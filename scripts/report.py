@@ -8,7 +8,7 @@ from trainer.config.commands import FromSource, Report
 def main(overrides: list[str]) -> None:
     settings, rest = options("report", Report, overrides)
 
-    from trainer.export.results import report_source
+    from trainer.inference.exporting import report_source
     from trainer.inference.sources import opened
 
     with opened(FromSource(source=settings.source, weights=None, key=None, out=""), rest, ["generator"]) as source:

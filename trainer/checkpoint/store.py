@@ -3,11 +3,13 @@
 A checkpoint is written under a hidden name and committed by one rename.
 """
 
+import functools
 import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from trainer.config.identity import identifying
-from trainer.config.legacy import LEGACY_VALUES
+from trainer.config.keys import nested
+from trainer.config.migrations import migrated
 from trainer.errors import UserError
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import checksum, partial_path, remove, short_hash, sync, to_json, write_json
@@ -25,7 +28,7 @@ from trainer.storage.tensor_files import write_tensors
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 NAME = re.compile(r"update_(\d+)(?:_(\d+))?")
 
@@ -62,7 +65,7 @@ class SavedTensors(Mapping[str, Tensor]):
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._pieces:
             raise KeyError(name)
-        return torch.cat(self._pieces[name])
+        return self._pieces[name][0] if len(self._pieces[name]) == 1 else torch.cat(self._pieces[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._pieces)
@@ -87,29 +90,59 @@ class Checkpoint:
                 )
             if manifest["checksum"] != _seal(manifest["state"], manifest["files"]):
                 raise ValueError("wrong checksum")
+            if any(Path(name).name != name for name in manifest["files"]):
+                raise ValueError("a file outside the folder")
+            state = manifest["state"]
+            for step in (_to_format_2, _to_format_3)[manifest["format_version"] - 1 :]:
+                state = step(state)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DamagedError(f"{folder / MANIFEST} is missing or damaged") from error
-        return cls(
-            folder,
-            _from_version_1(manifest["state"]) if manifest["format_version"] == 1 else manifest["state"],
-            manifest["files"],
-        )
+        return cls(folder, state | {"settings": identifying(migrated(state["settings"]))}, manifest["files"])
 
-    def verify(self, ranks: Ranks) -> None:
+    def verify(self, ranks: Ranks, sections: Collection[str] | None = None) -> None:
         def intact(name: str) -> bool:
-            return (self.folder / name).is_file() and checksum(self.folder / name) == self.checksums[name]
+            with suppress(OSError):
+                return checksum(self.folder / name) == self.checksums[name]
+            return False
 
-        own = [name for name in ranks.share(sorted(self.checksums)) if not intact(name)]
+        wanted = [name for name in sorted(self.checksums) if sections is None or name.rpartition("-")[0] in sections]
+        own = [name for name in ranks.share(wanted) if not intact(name)]
         if damaged := [name for names in ranks.gather(own) for name in names]:
             raise DamagedError(f"{self.folder / damaged[0]} is missing or damaged")
 
     def section(self, name: str) -> SavedTensors:
-        return SavedTensors([self.folder / file for file in sorted(self.checksums) if file.startswith(f"{name}-")])
+        return SavedTensors([self.folder / file for file in sorted(self.checksums) if file.rpartition("-")[0] == name])
 
 
-def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
-    objectives = {"continuation": {"first_loss": state["first_continuation_loss"]}}
-    return state | {"identity": identifying(LEGACY_VALUES) | state["identity"], "objectives": objectives}
+def _opened(folder: Path) -> Checkpoint | str:
+    try:
+        return Checkpoint.open(folder)
+    except DamagedError as error:
+        return str(error)
+
+
+def _to_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    return state | {"objectives": {"continuation": {"first_loss": state["first_continuation_loss"]}}}
+
+
+def _to_format_3(state: dict[str, Any]) -> dict[str, Any]:
+    """Settings and digests were one flat map, and the only stage before the main one was adaptation."""
+    identity, progress = state["identity"], dict(state["progress"])
+    digests = {
+        key: value.removeprefix("contents ") for key, value in identity.items() if str(value).startswith("contents ")
+    }
+    update, adaptation = progress["update"], progress.pop("adaptation", 0)
+    ends = {"adapt": min(update, adaptation), "match": update * (update > adaptation)}
+    closes = "match" if update > adaptation else "adapt" if 0 < update == adaptation else None
+    progress |= {"adapts": adaptation > 0, "ends": {name: end for name, end in ends.items() if end}, "closes": closes}
+    return state | {
+        "settings": nested({key: value for key, value in identity.items() if key not in digests}),
+        "digests": digests,
+        "progress": progress,
+        "objectives": state["objectives"] if update > adaptation else {},
+        "trainables": {},
+        "best": state["best"] and {key: state["best"][key] for key in ("score", "update")},
+    }
 
 
 def _seal(state: Any, files: Any) -> str:
@@ -126,13 +159,20 @@ class CheckpointStore:
         found = [(NAME.fullmatch(path.name), path) for path in self.folder.glob("update_*")]
         return sorted((int(name[1]), int(name[2] or 0), path) for name, path in found if name)
 
-    def latest(self) -> Checkpoint | None:
-        """The newest intact checkpoint; None only if there never was one."""
+    def latest(self, sections: Collection[str] | None = None, closing: str | None = None) -> Checkpoint | None:
+        """The newest checkpoint whose `sections` are intact, or the newest at the end of the stage that is `closing`.
+
+        One rank reads each manifest for all, so that they cannot choose differently.
+        """
         faults = []
         for *_, folder in reversed(self.ranks.on_main(self.committed)):
             try:
-                checkpoint = Checkpoint.open(folder)
-                checkpoint.verify(self.ranks)
+                checkpoint = self.ranks.on_main(functools.partial(_opened, folder))
+                if isinstance(checkpoint, str):
+                    raise DamagedError(checkpoint)
+                if closing not in (None, checkpoint.state["progress"]["closes"]):
+                    continue
+                checkpoint.verify(self.ranks, sections)
             except DamagedError as error:
                 faults.append(str(error))
                 continue
@@ -177,9 +217,10 @@ class CheckpointStore:
         partial.rename(self.folder / (f"update_{update:06d}" + (f"_{max(repeats)}" if repeats else "")))
         sync(self.folder)
 
-    def prune(self, keep: int, best_update: int | None) -> None:
+    def prune(self, keep: int, also: Collection[int]) -> None:
+        """Keep the last few, and those of `also` these updates."""
         newest = {update: folder for update, _, folder in self.committed()}
-        kept = {newest[update] for update in [*sorted(newest)[-keep:], best_update] if update in newest}
+        kept = {newest[update] for update in [*sorted(newest)[-keep:], *also] if update in newest}
         for *_, folder in self.committed():
             if folder not in kept:
                 remove(folder.rename(partial_path(self.folder)))

@@ -1,14 +1,17 @@
 """The model card that lets an export be published as it is."""
 
+import re
 from collections.abc import Mapping
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import yaml
+from huggingface_hub import ModelCard, ModelCardData
 
 from models.weights.read import read_settings
 from trainer.config.identity import deciding
-from trainer.config.places import TOKEN
+from trainer.config.trust import HUB_ID, TOKEN
 from trainer.storage.files import write_text
 from trainer.tracking.report import summary_rows
 
@@ -23,37 +26,30 @@ def write_card(folder: Path, summary: Mapping[str, Any] | None) -> None:
     if file.exists() and MARK.encode() not in file.read_bytes():
         return
     config, kind, update = settings["config"], settings.get("weights"), settings.get("update")
-    front = {"library_name": "reelmatch", "pipeline_tag": "text-to-video", "tags": ["reelmatch", "causal-video"]}
-    start, video = config["generator"]["checkpoint"], config["video"]
-    if kind and "/" in start and not start.startswith(TOKEN):
-        front["base_model"] = "/".join(start.split("/")[:2])
-    steps = (
-        f"{len(config['sampler']['levels'])} steps for each chunk of {config['sampler']['chunk_frames']} latent frames"
+    start = config["generator"]["checkpoint"]
+    data = ModelCardData(
+        library_name="reelmatch",
+        pipeline_tag="text-to-video",
+        tags=["reelmatch", "causal-video"],
+        base_model="/".join(start.split("/")[:2]) if kind and HUB_ID.fullmatch(start) else None,
     )
-    lines = [
-        f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n{MARK}",
-        "# A few-step causal video generator",
-        f"It makes {video['width']} x {video['height']} videos at {video['fps']:g} frames a second, in {steps}. "
-        + (f"These are the {kind} weights, from update {update}, of a run of reelmatch. " if kind else "")
-        + "The licences of the initial weights and of the reference clips apply to it.",
-        "## Use",
-        '```python\nimport reelmatch\n\nmodel = reelmatch.load("OWNER/NAME")  # or a folder\n'
-        'model.save(model.stream("your prompt", seed=0), "video.mp4")\n```',
-        "It needs a causal sampler. diffusers' `from_pretrained` opens the weights, but `WanPipeline` does not sample "
-        "them as they were trained.",
-    ]
+    told: dict[str, Any] = {}
     if summary and "verdict" in summary and kind == "best" and update == summary["best_update"]:
-        header, *rows = ([cell.replace("|", "/") for cell in row] for row in summary_rows(summary))
-        table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-        lines += [
-            "## Scores",
-            summary["verdict"]["text"],
-            "Against the run's held-out clips, with standard errors.",
-            table,
-        ]
-    if kind:
-        lines += ["## Recipe", "All the settings are in `reelmatch.json`.", f"```yaml\n{_recipe(config)}```"]
-    write_text(file, "\n\n".join(lines) + "\n")
+        caveats = [*summary.get("caveats", ()), *summary["warnings"][-1:]]
+        told = {"verdict": _as_text(summary["verdict"]["text"]), "caveats": list(map(_as_text, caveats))}
+        told["scores"] = [list(map(_as_text, row)) for row in summary_rows(summary)]
+    facts = {key: config[key] for key in ("video", "sampler")} | {
+        "kind": kind and _as_text(kind),
+        "update": _as_text(update),
+    }
+    template = (files("trainer.tracking") / "templates/card.md").read_text(encoding="utf-8")
+    card = ModelCard.from_template(data, template_str=template, mark=MARK, recipe=_recipe(config), **facts, **told)
+    write_text(file, card.content + "\n")
+
+
+def _as_text(value: object) -> str:
+    """Captions and stored values must not become Markdown or HTML."""
+    return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_)", r"\\\1", " ".join(str(value).split()))
 
 
 def _recipe(config: Mapping[str, Any]) -> str:

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from trainer.bank.codec_fit import FIT_FACTS, RECONSTRUCTIONS
 from trainer.bank.pictures import TILE_HEIGHT, filmstrip, write_animation, write_sheet
 from trainer.checkpoint.store import Checkpoint
 from trainer.config.schema import Config, Video
+from trainer.config.stages import ADAPT, Programme
 from trainer.data.video.decoding import Frames, UnusableError
 from trainer.data.video.reading import read_whole
-from trainer.errors import UserError
 from trainer.evaluation.verdict import verdict
 from trainer.export.card import write_card
-from trainer.export.writers import export_run
-from trainer.inference.sources import Source
+from trainer.export.weights import Exporter
 from trainer.storage.files import read_json
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.metrics import MetricsFile
-from trainer.tracking.report import Sample, write_report
+from trainer.tracking.report import Sample, stage_ends, write_report
 
 log = logging.getLogger(__name__)
 
@@ -28,44 +28,40 @@ PREVIEWS = "previews.json"  # in samples/: the caption of each preview
 FINAL = {"initial": "initial", "best": "best"}
 
 
-def summary_of(
-    state: Mapping[str, Any], config: Config, initial: Mapping[str, float], best: Mapping[str, float]
-) -> dict[str, Any]:
-    """From a checkpoint's state, and the scores of the initial and the best weights."""
+def summary_of(state: Mapping[str, Any], config: Config, scored: Mapping[str, Any]) -> dict[str, Any]:
+    """From a checkpoint's state, and what was `scored`: the `initial` and the `best` weights, and perhaps more."""
     progress = state["progress"]
-    adaptation = progress.get("adaptation", 0)
+    yardstick = progress.get("yardstick", [])
     return {
-        "verdict": verdict(initial, best, progress["floor"]),
+        **scored,
+        "verdict": verdict(scored["initial"], scored["best"], progress["floor"], yardstick, scored.get("by_caption")),
         "updates": progress["update"],
-        "adaptation_updates": adaptation,
-        "stopped_early": progress["update"] < config.last_update(adaptation),
+        "stages": progress["ends"],
+        "adaptation_updates": progress["ends"].get(ADAPT, 0),
+        "stopped_early": progress["update"] < Programme.of(config, progress["adapts"]).last_update,
         "metric": config.eval.metric,
         "best_update": state["best"]["update"] if state["best"] else progress["update"],
-        "initial": initial,
-        "best": best,
+        "yardstick": yardstick,
+        "caveats": progress.get("caveats", []),
         **{name: progress[name] for name in ("floor", "warnings", "evaluations")},
     }
 
 
-def report_source(source: Source) -> None:
-    if not source.run.exists:
-        raise UserError(f"{source.name} is not the folder of a run.")
-    checkpoint = source.checkpoint()
-    source.ranks.on_main(lambda: write_results(source.run, source.config, checkpoint, source.run.state()))
-
-
-def write_results(folder: RunFolder, config: Config, checkpoint: Checkpoint, run_state: str) -> None:
+def write_results(folder: RunFolder, exporter: Exporter, checkpoint: Checkpoint, run_state: str) -> None:
     """An unfinished run is shown by the evaluations that it made on the way."""
-    export_run(checkpoint, config, folder / "export")
-    state, evaluations = checkpoint.state, checkpoint.state["progress"]["evaluations"]
+    config, state, evaluations = exporter.config, checkpoint.state, checkpoint.state["progress"]["evaluations"]
+    exporter.export(checkpoint, folder / "export")
     if run_state == "finished" and (folder / "summary.json").is_file():
         stored = read_json(folder / "summary.json")
-        write_page(folder, config, summary_of(state, config, stored["initial"], stored["best"]) | stored, FINAL)
+        summary = summary_of(state, config, stored)
+        # The stored summary may be of a later checkpoint than this one. Only its verdict may be of an older kind.
+        write_page(folder, config, summary | stored | {"verdict": summary["verdict"]}, FINAL)
     elif evaluations:
         by_update = {scores["update"]: {k: v for k, v in scores.items() if k != "update"} for scores in evaluations}
-        first = min(by_update)
-        best = state["best"]["update"] if state["best"] else max(by_update)
-        summary = summary_of(state, config, by_update[first], by_update[best]) | {"unfinished": run_state}
+        first, best = min(by_update), state["best"]["update"] if state["best"] else max(by_update)
+        summary = summary_of(
+            state, config, {"initial": by_update[first], "best": by_update[best], "unfinished": run_state}
+        )
         write_page(folder, config, summary, {"initial": f"update_{first:06d}", "best": f"update_{best:06d}"})
     else:
         log.info("Weights: %s. There is no evaluation to report yet.", folder / "export")
@@ -78,15 +74,14 @@ def write_page(folder: RunFolder, config: Config, summary: Mapping[str, Any], co
     place, samples = folder / "samples", []
     frames: list[dict[str, Frames]] = []
     notes = read_json(place / PREVIEWS) if (place / PREVIEWS).is_file() else []
+    stages = {title: f"update_{end:06d}" for title, end in stage_ends(summary).items()}
     for index in range(len(notes) or config.eval.previews):
-        files = {
-            title: place / name / f"{index:02d}.mp4" for title, name in {"reference": "reference", **columns}.items()
-        }
+        files, ends = (_files(place, one, index) for one in ({"reference": "reference", **columns}, stages))
         readable = {title: video for title, file in files.items() if (video := _frames(file, config)) is not None}
-        if readable:
-            note = notes[index] if index < len(notes) else {}
-            samples.append(Sample(note.get("caption", ""), {t: files[t] for t in readable}, note.get("nearest")))
-            frames.append(readable)
+        note = notes[index] if index < len(notes) else {}
+        nearest, shown = Path(note.get("nearest") or "").name, {title: files[title] for title in readable}
+        samples.append(Sample(note.get("caption", ""), shown, ends, nearest, note.get("was_trained_on")))
+        frames += [readable] * bool(readable)
     rows = {
         title: [one[title] for one in frames]
         for title in (frames[0] if frames else ())
@@ -100,7 +95,16 @@ def write_page(folder: RunFolder, config: Config, summary: Mapping[str, Any], co
             config.video.fps,
         )
     write_card(folder / "export" / "best", summary)
-    write_report(folder / "report.html", summary, MetricsFile(folder / "metrics.jsonl").rows(), samples)
+    codec = None
+    if (place / FIT_FACTS).is_file() and (place / RECONSTRUCTIONS).is_file():
+        codec = read_json(place / FIT_FACTS) | {"picture": (place / RECONSTRUCTIONS).read_bytes()}
+    write_report(folder / "report.html", summary, MetricsFile(folder / "metrics.jsonl").rows(), samples, codec)
+
+
+def _files(samples: Path, folders: Mapping[str, str], index: int) -> dict[str, Path]:
+    """A folder with captions of its own is from before the previews changed."""
+    files = {title: samples / name / f"{index:02d}.mp4" for title, name in folders.items()}
+    return {title: file for title, file in files.items() if file.is_file() and not (file.parent / PREVIEWS).exists()}
 
 
 def _frames(file: Path, config: Config) -> Frames | None:

@@ -12,18 +12,18 @@ from typing import Any
 from torch import Tensor
 
 from models.hub import digest_files, digest_json
-from trainer.assembly.components import code_digests, latent_size
 from trainer.bank.texts import Texts, embedded
 from trainer.config.commands import Generate
-from trainer.config.identity import flattened
+from trainer.config.keys import flattened
 from trainer.data.draws import batches
 from trainer.data.listing.folders import GENERATION_MARKER
 from trainer.data.listing.prompts import read_prompts
-from trainer.data.video.mp4 import mp4_writer
+from trainer.data.video.writing import mp4_writer
 from trainer.errors import UserError
 from trainer.inference.model import BUILDS, Model
 from trainer.inference.orders import Order, filling, orders_of
 from trainer.inference.sources import Source
+from trainer.networks.features import fingerprint_of
 from trainer.runtime.seeding import derive
 from trainer.tracking.console import bar
 
@@ -98,7 +98,7 @@ class _Work:
 
     def _batch(self, videos: int) -> int:
         config, patch = self.model.config, self.model.weights.architecture.get("patch_size", [1])
-        tokens = config.sampler.chunk_frames * math.prod(latent_size(config)[1:]) // math.prod(patch)
+        tokens = config.sampler.chunk_frames * math.prod(self.model.blueprint.geometry.size[1:]) // math.prod(patch)
         return 1 if videos < FEWEST_BATCHED else max(1, min(LARGEST_BATCH, BATCH_TOKENS // tokens))
 
 
@@ -113,10 +113,10 @@ def _settings(options: Generate, model: Model, switches: list[int]) -> dict[str,
         "holds_pictures": bool(options.start and config.picture.share),
         "switch_at": switches,
         "extended_prompts": options.extended_prompts is not None,
-        "codec": digest_json(model.codec.fingerprint()),
+        "codec": digest_json(fingerprint_of(model.codec)),
         "text_encoder": digest_json(model.text_encoder.fingerprint()),
         "precision.generator": config.precision.generator,
         "precision.codec": config.precision.codec,
         "crf": options.crf,
-        **code_digests(config, BUILDS),
+        **model.blueprint.code_digests(BUILDS),
     }

@@ -97,7 +97,7 @@ def _open_folder(record: Path, settings: dict[str, Any], orders: Sequence[Order]
     todo = [order for order in orders if not (out / order.name).exists()]
     earlier = {row.get("file_name"): row for row in read_json_lines(out / METADATA)}
     stored = read_json(record) if record.exists() and any(out.rglob("*.mp4")) else {}
-    # The first release recorded fewer settings, and no extended prompts. What it left out cannot be compared.
+    # An older folder has fewer settings, and no extended prompts. What it left out cannot be compared.
     changes = list(differences(stored, {key: value for key, value in settings.items() if key in stored}).values())
     for order in set(orders) - set(todo):
         if order.name not in earlier:

@@ -12,6 +12,7 @@ from models.weights.read import Weights
 from trainer.assembly.frozen import build_text_encoders
 from trainer.assembly.generator import load_maker
 from trainer.assembly.job import Job, build_job
+from trainer.assembly.preflight import Preflight
 from trainer.bank.catalogue import Clip, count_reasons
 from trainer.bank.extract import ClipEncoder, workers
 from trainer.bank.scanner import Scanner
@@ -42,7 +43,7 @@ def evaluate(source: Source, options: Evaluate) -> None:
     if videos is None:
         weights = source.weights()
         job = _job(source, weights)
-        maker = load_maker(config, weights, job.frozen.codec, job.text_width, ranks.device)
+        maker = load_maker(job.blueprint, weights, job.frozen.codec, job.text_width, ranks.device)
         with closing(UpdateBar(0, 1, ["evaluate"])) as bar:
             job.pacer.listener = bar.show
             scores, count = job.evaluator(maker, FRESH), config.eval.videos
@@ -58,7 +59,9 @@ def evaluate(source: Source, options: Evaluate) -> None:
 
 def _job(source: Source, weights: Weights | None) -> Job:
     trained_on, was = source.ranks.on_main(lambda: (source.trained_on(), source.references_digest(weights)))
-    job = build_job(source.config, source.ranks, weights, trained_on)
+    for notice in source.config.notices:
+        log.info("%s", notice)
+    job = build_job(Preflight(source.config, source.ranks).for_scoring(weights, source.fitted_codec(), trained_on))
     if was and was != f"contents {job.digests['data.path']}":
         leak = (
             "Those that it trained on are not held out"
@@ -88,7 +91,7 @@ def _find_videos(source: Source, videos: Path) -> list[Clip]:
 def _score_videos(job: Job, clips: list[Clip]) -> Scores:
     config, evaluator, device = job.config, job.evaluator, job.ranks.device
     captions = ["" if clip.caption == UNCAPTIONED else clip.caption for clip in clips]
-    encoders, prompts = build_text_encoders(config), None
+    encoders, prompts = build_text_encoders(job.blueprint), None
     if config.loss.prompt_aware and all(captions):
         prompts = torch.cat(list(encoders["prompt_encoder"].encode(captions, device)))
     elif config.loss.prompt_aware:

@@ -1,65 +1,44 @@
 """What `source=` names: a run, an export, or any file of Wan weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from models.errors import ModelError
-from models.lora import Merged
-from models.weights.read import Weights, read_settings
+from models.weights.read import SETTINGS_FILE, Weights, read_settings
+from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.generator import initial_weights, open_generator_weights
-from trainer.checkpoint.store import Checkpoint, CheckpointStore, DamagedError, SavedTensors
+from trainer.checkpoint.store import Checkpoint, CheckpointStore, DamagedError
 from trainer.config.commands import FromSource, Kind
-from trainer.config.identity import matches
-from trainer.config.load import load_config
+from trainer.config.identity import differences
+from trainer.config.keys import assign, flattened, matches
+from trainer.config.load import is_trusted, load_config
 from trainer.config.overrides import key_of, last_text
-from trainer.config.paths import relocated
-from trainer.config.places import unknown_models, with_paths, without_paths
 from trainer.config.schema import Config
 from trainer.config.stored import stored_config
+from trainer.config.trust import export_settings, run_settings
 from trainer.errors import UserError
+from trainer.export.weights import WEIGHT_SECTIONS, Exporter, described
 from trainer.runtime.launch import launched, use_threads
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import read_json
-from trainer.storage.run_folder import RunFolder
+from trainer.storage.run_folder import RunFolder, require_contained
 from trainer.tracking.console import to_console
 
+TRAINING_ONLY = ("optimizer", "adapt", "match", "stage", "train", "continuation", "ema", "checkpoint", "diagnostics")
 FILE_KEYS = {"last": "generator", "ema": "generator_ema"}
 
 
-def trained_section(checkpoint: Checkpoint, kind: str) -> SavedTensors:
-    """The EMA before its start, and the best state before any finite score, are the last weights."""
-    return (kind != "last" and checkpoint.section(kind)) or checkpoint.section("weights")
-
-
-def described(weights: Weights, config: Config, /, **facts: object) -> Weights:
-    """With what an export says of itself."""
-    plain = config.plain()
-    own = {key: plain[key] for key in ("sampler", "video")}
-    return replace(weights, settings=weights.settings | own | facts | {"config": without_paths(plain)})
-
-
-def checkpoint_weights(checkpoint: Checkpoint, kind: str, config: Config) -> Weights:
-    """Whole weights, with frozen parameters and adapters merged in as they are read."""
-    state = checkpoint.state
-    base = {} if state["all_parameters_train"] else unchanged_initial_weights(checkpoint, config).tensors
-    tensors = Merged(base, trained_section(checkpoint, kind), config.lora.scale)
-    update = state["best"]["update"] if kind == "best" and state["best"] else state["progress"]["update"]
-    weights = Weights(
-        tensors, state["architecture"], str(checkpoint.folder), (checkpoint.folder / "manifest.json",), kind
-    )
-    return described(weights, config, weights=kind, update=update, references=state["identity"]["data.path"])
-
-
-def unchanged_initial_weights(checkpoint: Checkpoint, config: Config) -> Weights:
-    weights = initial_weights(config)
-    if f"contents {weights.digest()}" != checkpoint.state["identity"]["generator.checkpoint"]:
-        raise UserError(
-            f"{weights.origin} is not the file this run started from. Name that with generator.checkpoint=."
-        )
-    return weights
+def _of_an_export(name: str, overrides: Sequence[str]) -> tuple[dict[str, Any], set[str]]:
+    path, trusted = Path(name).expanduser(), is_trusted(overrides)
+    if (path / SETTINGS_FILE).exists() and not trusted:
+        require_contained(path)
+    config = read_settings(name).get("config")
+    return export_settings(config, _run_around(name), trusted) if config else ({}, set())
 
 
 def _run_around(name: str) -> RunFolder:
@@ -71,7 +50,7 @@ def _run_around(name: str) -> RunFolder:
 @dataclass(frozen=True)
 class Source:
     name: str
-    config: Config
+    blueprint: Blueprint
     kind: Kind | None
     key: str | None
     ranks: Ranks
@@ -79,24 +58,38 @@ class Source:
     @classmethod
     def open(cls, options: FromSource, overrides: Sequence[str], builds: Sequence[str], ranks: Ranks) -> "Source":
         """The config is the run's or the export's; for foreign weights it is composed, from wan_1_3b by default."""
-        name, kind = options.source, options.weights
-        key = last_text(overrides, "generator.key") or options.key
-        run = RunFolder(Path(name).expanduser())
-        stored = run.config() if run.exists else read_settings(name).get("config")
-        if stored:
-            around = _run_around(name)
-            stored = relocated(with_paths(stored, around.config() if around.exists else {}), around.path)
-        if stored and (run.exists or "experiment" not in map(key_of, overrides)):
-            config = stored_config(stored, overrides, builds)
-            unknown = [one for one in unknown_models(config.plain()) if matches(one, [*builds])]
-            if needed := [one for one in unknown if "*" in builds or "training_decoder" not in one]:
-                raise UserError(
-                    f"{name} was trained with models from folders on another machine. Say where they are, by hub id or "
-                    f"path: {' '.join(f'{one}=...' for one in needed)}"
-                )
-            return cls(name, config, kind, key, ranks)
-        default = [] if "experiment" in map(key_of, overrides) else ["experiment=wan_1_3b"]
-        return cls(name, load_config([*default, *overrides]), kind, key, ranks)
+        name, key = options.source, last_text(overrides, "generator.key") or options.key
+        run, is_new = RunFolder(Path(name).expanduser()), "experiment" in map(key_of, overrides)
+        stored, doubtful = run_settings(run, is_trusted(overrides)) if run.exists else _of_an_export(name, overrides)
+        if stored and (run.exists or not is_new):
+            assign(stored, "run.dir", str(_run_around(name).path))
+            config = stored_config(stored, overrides, builds, doubtful)
+            if idle := [
+                key for key in differences(flattened(stored), flattened(config.plain())) if matches(key, TRAINING_ONLY)
+            ]:
+                raise UserError(f"{idle[0]} is a setting of training, and would change nothing here. Leave it out.")
+        else:
+            config = load_config([*["experiment=wan_1_3b"] * (not is_new), *overrides, "run.dir=runs/.none"])
+        return cls(name, Blueprint(config), options.weights, key, ranks)
+
+    @property
+    def config(self) -> Config:
+        return self.blueprint.config
+
+    @property
+    def exporter(self) -> Exporter:
+        return Exporter(self.config, lambda: initial_weights(self.blueprint), self.blueprint.exported_class)
+
+    def fitted_codec(self) -> Mapping[str, Tensor]:
+        """Empty unless the codec is of a kind that is fitted."""
+        if not hasattr(self.blueprint.part("codec").cls, "fit"):
+            return {}
+        codec = self.checkpoint().section("codec") if self.run.has_trained else self.weights().codec
+        if not codec:
+            raise UserError(
+                f"{self.name} has no weights for its codec, which is fitted in training. Give a run or its export."
+            )
+        return codec
 
     @property
     def run(self) -> RunFolder:
@@ -114,11 +107,11 @@ class Source:
         run = _run_around(self.name)
         if committed := CheckpointStore(run / "checkpoints", self.ranks).committed():
             with suppress(DamagedError):
-                return Checkpoint.open(committed[-1][2]).state["identity"]["data.path"]
+                return f"contents {Checkpoint.open(committed[-1][2]).state['digests']['data.path']}"
         return weights.settings.get("references") if weights else None
 
     def checkpoint(self) -> Checkpoint:
-        checkpoint = CheckpointStore(self.run / "checkpoints", self.ranks).latest()
+        checkpoint = CheckpointStore(self.run / "checkpoints", self.ranks).latest(WEIGHT_SECTIONS)
         if checkpoint is None:
             raise UserError(f"{self.name} has no checkpoint. Train until it saves one, or use weights=initial.")
         return checkpoint
@@ -128,19 +121,22 @@ class Source:
             return self._file_weights()
         kind, export = self.kind or "best", self.run / "export"
         if kind == "initial":
-            return described(initial_weights(self.config), self.config, weights=kind, update=0)
+            checkpoint = self.checkpoint() if self.run.has_trained else None
+            weights = self.exporter.unchanged_initial(checkpoint) if checkpoint else initial_weights(self.blueprint)
+            weights = replace(weights, codec=checkpoint.section("codec")) if checkpoint else weights
+            return described(weights, self.config, weights=kind, update=0)
         current = self.run.status()["state"] == "finished" or not (self.run / "checkpoints").is_dir()
         if current and (export / kind).is_dir():
             try:
-                return described(open_generator_weights(self.config, str(export / kind)), self.config)
+                return described(open_generator_weights(self.blueprint, str(export / kind)), self.config)
             except ModelError as error:
                 raise UserError(f"{error} `python -m scripts.report source=RUN` rebuilds a run's exports.") from error
-        return checkpoint_weights(self.checkpoint(), kind, self.config)
+        return self.exporter.weights(self.checkpoint(), kind)
 
     def _file_weights(self) -> Weights:
         is_pickle = not self.name.endswith(".safetensors") and not Path(self.name).is_dir()
         weights = open_generator_weights(
-            self.config, self.name, self.key or (FILE_KEYS.get(self.kind or "") if is_pickle else None)
+            self.blueprint, self.name, self.key or (FILE_KEYS.get(self.kind or "") if is_pickle else None)
         )
         held = weights.settings.get("weights")
         if self.kind and held and self.kind != held and weights.key is None:

@@ -10,10 +10,10 @@ from safetensors import SafetensorError
 from models.errors import ModelError
 from models.hub import MODEL_FILES, Pretrained, digest_json, locate
 from trainer.config.commands import Teacher
-from trainer.config.identity import flattened
+from trainer.config.keys import flattened
 from trainer.data.listing.prompts import read_prompts
-from trainer.data.video.mp4 import write_mp4
 from trainer.data.video.reading import to_frames
+from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
 from trainer.inference.orders import Order, filling, orders_of
 from trainer.runtime.launch import launched

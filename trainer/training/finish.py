@@ -1,71 +1,92 @@
-"""The end of a run: exports, scores on fresh noise, the summary and the report."""
+"""A run's results: the previews' captions, the exports, scores on fresh noise, the summary and the report."""
 
 import logging
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-from torch import Tensor
+from typing import Any
 
 from trainer.assembly.job import Job
+from trainer.bank.codec_fit import FIT_FACTS, RECONSTRUCTIONS
 from trainer.checkpoint.store import Checkpoint
 from trainer.evaluation.evaluator import FRESH
 from trainer.evaluation.scores import Scores
 from trainer.evaluation.verdict import verdict
 from trainer.export.results import FINAL, PREVIEWS, summary_of, write_page
-from trainer.export.writers import export_run
-from trainer.storage.files import atomic, read_json, write_json
+from trainer.export.weights import Exporter
+from trainer.storage.files import atomic, read_json, remove, write_json
 from trainer.storage.run_folder import RunFolder
 from trainer.tracking.report import summary_rows
 from trainer.tracking.text import text_table
 from trainer.training.loop import Loop
+from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
 
 
-def finish(loop: Loop, initial: Callable[[str], Tensor]) -> None:
-    job, folder, student = loop.job, loop.folder, loop.state.student
-    job.ranks.on_main(lambda: export_run(newest(loop), job.config, folder / "export"))
-
-    contenders = {
-        "initial": {name: initial(name)[student.rows(name)] for name in student.parameters},
-        "best": loop.state.best.snapshot or student.shards(),
-    }
-    scores = {}
-    for name, shards in contenders.items():
-        with student.swapped(shards):
-            scores[name] = job.evaluator(loop.state.stages.pipeline.maker, FRESH, folder / "samples" / name)
-    job.ranks.on_main(lambda: _write_summary(loop, scores))
-    if job.config.wandb.upload_best:
-        loop.wandb.upload(folder / "export" / "best")
+def exporter_of(state: RunState) -> Exporter:
+    return Exporter(state.job.config, lambda: state.weights, state.job.blueprint.exported_class)
 
 
 def newest(loop: Loop) -> Checkpoint:
     return Checkpoint.open(loop.store.committed()[-1][2])
 
 
+def finish(loop: Loop) -> None:
+    job, folder, state = loop.job, loop.folder, loop.state
+    job.ranks.on_main(lambda: exporter_of(state).export(newest(loop), folder / "export"))
+    scores = {}
+    for name, shards in {"initial": state.initial(), "best": state.best.snapshot or state.student.shards()}.items():
+        with state.student.swapped(shards):
+            scores[name] = job.evaluator(state.steps.pipeline.maker, FRESH, loop.cleared(folder / "samples" / name))
+    job.ranks.on_main(lambda: _write_summary(loop, scores))
+    if job.config.wandb.upload_best:
+        loop.wandb.upload(folder / "export" / "best")
+
+
 def _write_summary(loop: Loop, scores: dict[str, Scores]) -> None:
-    summary = summary_of(newest(loop).state, loop.job.config, scores["initial"].flat(), scores["best"].flat())
+    scored: dict[str, Any] = {name: one.flat() for name, one in scores.items()} | {
+        "by_caption": scores["best"].by_caption
+    }
     if scores["best"].over_time:
-        summary["over_time"] = {name: list(one.over_time) for name, one in scores.items()}
+        scored["over_time"] = {name: list(one.over_time) for name, one in scores.items()}
+    summary = summary_of(newest(loop).state, loop.job.config, scored)
     record_previews(loop.job, loop.folder, scores["best"].nearest)
     write_page(loop.folder, loop.job.config, summary, FINAL)
     write_json(loop.folder / "summary.json", summary)
 
 
+def previews_changed(job: Job, folder: RunFolder) -> bool:
+    """If they did, the videos made so far keep their old captions beside them, and leave the report."""
+    file = folder / "samples" / PREVIEWS
+    if not file.is_file() or [note["caption"] for note in read_json(file)] == [
+        one[0] for one in job.evaluator.previewed
+    ]:
+        return False
+    for made in file.parent.iterdir():
+        if made.is_dir() and made.name != "reference" and not (made / PREVIEWS).exists():
+            shutil.copyfile(file, made / PREVIEWS)
+    return True
+
+
 def record_previews(job: Job, folder: RunFolder, nearest: Sequence[int] = ()) -> None:
-    """The previews' captions and real clips, so that a report needs no bank."""
-    prepared, notes = job.prepared, []
+    """The previews' captions and real clips, and what a fitted codec returns, so that a report needs no bank."""
+    prepared, samples, notes = job.prepared, folder / "samples", []
+    trained, copies = {clip.caption for clip in prepared.train.clips}, {}
+    remove(samples / "reference")
     for place, (text, clip, video) in enumerate(job.evaluator.previewed):
         source = prepared.train.clips[nearest[video]].source if nearest and video is not None else None
-        notes.append({"caption": text, "nearest": source, "video": video})
-        copy = folder / f"samples/reference/{place:02d}.mp4"
-        copy.unlink(missing_ok=True)
-        # A bank that came without its videos may have fewer previews than this run wants.
-        if clip and (preview := prepared.bank.preview(clip, job.config.video.model_dump())).exists():
-            with atomic(copy) as partial:
-                shutil.copyfile(preview, partial)
-    write_json(folder / "samples" / PREVIEWS, notes)
+        seen = text in trained if clip or text in trained else None
+        notes.append({"caption": text, "nearest": source, "video": video, "was_trained_on": seen})
+        if clip:
+            copies[f"reference/{place:02d}.mp4"] = prepared.bank.preview(clip, job.config.video.model_dump())
+    if job.codec_folder:
+        copies |= {name: job.codec_folder / name for name in (FIT_FACTS, RECONSTRUCTIONS)}
+    for name, file in copies.items():
+        if file.exists():  # a bank that came without its videos may have fewer previews than this run wants
+            with atomic(samples / name) as partial:
+                shutil.copyfile(file, partial)
+    write_json(samples / PREVIEWS, notes)
 
 
 def show_results(folder: Path) -> None:
@@ -75,5 +96,7 @@ def show_results(folder: Path) -> None:
     log.info(
         "\n%s\n\nWeights: %s\nReport:  %s", text_table(summary_rows(summary)), folder / "export", folder / "report.html"
     )
-    said = verdict(summary["initial"], summary["best"], summary["floor"])  # the first release stored none
+    if summary["updates"] and not summary["best_update"]:
+        log.warning("No update beat the start by %s, so export/best holds the initial weights.", summary["metric"])
+    said = verdict(*(summary.get(key) for key in ("initial", "best", "floor", "yardstick", "by_caption")))
     log.log(logging.INFO if said["ok"] else logging.WARNING, "%s", said["text"])

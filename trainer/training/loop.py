@@ -5,6 +5,7 @@ import math
 import statistics
 import time
 from collections import deque
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,23 +13,32 @@ from typing import Any
 
 from trainer.assembly.job import Job
 from trainer.bank.corpus import LATENTS
+from trainer.checkpoint.best_state import BestState
 from trainer.checkpoint.store import CheckpointStore, SaveError
+from trainer.config.schema import Config
+from trainer.config.stages import Programme
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import SELECTION
-from trainer.evaluation.goals import badness
 from trainer.evaluation.verdict import gaming_warning
+from trainer.export.results import PREVIEWS
+from trainer.networks.sharded import Shards
 from trainer.runtime.stopping import Stopped, StopRequests
+from trainer.storage.files import remove
 from trainer.storage.run_folder import RunFolder
-from trainer.tracking.console import UpdateBar
+from trainer.tracking.console import UpdateBar, caveat
+from trainer.tracking.goals import badness
 from trainer.tracking.metrics import MetricsFile
 from trainer.tracking.text import number, update_line
 from trainer.tracking.wandb_run import WandbRun
-from trainer.training.adaptation import plan_adaptation
 from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
 
 HEADLINE = ("mmd", "judge", "patch_distance", "motion")
+
+
+PRINT_SECONDS = 15  # between updates' lines on the console; the log has them all
+PREVIEWS_A_STAGE = 4
 
 
 @dataclass
@@ -41,25 +51,26 @@ class Loop:
     metrics: MetricsFile
     wandb: WandbRun
     bar: UpdateBar
+    caveats: list[str]  # all that this job has given so far
     unsaved: bool
-    recent_seconds: deque[float] = field(default_factory=lambda: deque(maxlen=5))
+    recent_seconds: deque[float] = field(default_factory=lambda: deque(maxlen=20))
+    printed_at: float = -math.inf
 
     def run(self) -> None:
         """Train to the end. Whether it returns or raises `Stopped`, the state is saved."""
         self.job.pacer.listener = self.between_microbatches
         try:
+            if self.state.progress.is_stale:
+                self.rescore()
             self.close_update()
             while not self.is_done():
                 self.update()
                 self.close_update()
+            self.measure_real_clips()  # a run of an older release may have finished without
         except Stopped:
             self.save()
             raise
         self.save()
-
-    @property
-    def last_update(self) -> int:
-        return self.job.config.last_update(self.state.progress.adaptation)
 
     def between_microbatches(self, activity: str, share: float) -> None:
         self.bar.show(activity, share)
@@ -67,90 +78,126 @@ class Loop:
 
     def is_done(self) -> bool:
         patience, progress, best = self.job.config.eval.patience, self.state.progress, self.state.best.record
-        since = max(best.update, progress.adaptation) if best else math.inf
+        programme = self.state.programme
+        since = max(best.update, programme.stages[-1].start) if best else math.inf
         out_of_patience = patience is not None and sum(s["update"] > since for s in progress.evaluations) >= patience
-        return out_of_patience or progress.update >= self.last_update
+        return out_of_patience or progress.update >= programme.last_update
 
     def update(self) -> None:
-        progress, started = self.state.progress, time.perf_counter()
-        step = self.state.step_for(progress.update + 1)
-        self.bar.begin(progress.update + 1, self.last_update, [a for o in step.objectives for a in o.activities])
-        row: dict[str, Any] = step(progress.update + 1)
-        progress.update += 1
-        if progress.adaptation:
-            row["stage"] = "adapt" if progress.update <= progress.adaptation else "match"
-        progress.open_row = row | {"time/update": time.perf_counter() - started}
+        progress, programme, started = self.state.progress, self.state.programme, time.perf_counter()
+        update, last = progress.update + 1, programme.last_update
+        stage, step = programme.at(update), self.state.step_for(update)
+        if update == stage.start + 1 and len(programme.stages) > 1:
+            self.recent_seconds.clear()  # another stage's pace says nothing of this one's
+            self.printed_at = -math.inf
+            log.info("Stage %s starts, on %s.", stage.name, " and ".join(stage.objectives))
+        self.bar.begin(update, last, [activity for one in step.objectives for activity in one.activities])
+        row: dict[str, Any] = step(update) | ({"stage": stage.name} if len(programme.stages) > 1 else {})
+        end = last if stage is programme.stages[-1] else min(stage.end, last)
+        is_end = update == (last if stage is programme.stages[-1] else stage.end)
+        progress.update, progress.ends, progress.closes = update, programme.ends(update), stage.name if is_end else None
+        progress.open_row, self.unsaved = row | {"time/update": time.perf_counter() - started}, True
         progress.skips_in_a_row = progress.skips_in_a_row + 1 if row["skipped"] else 0
         self.recent_seconds.append(progress.open_row["time/update"])
-        end = min(progress.adaptation, self.last_update) if row.get("stage") == "adapt" else self.last_update
-        left = (end - progress.update) * statistics.fmean(self.recent_seconds)
-        log.info("%s", update_line({"update": progress.update, **progress.open_row}, self.last_update, left))
-        self.unsaved = True
-
-    def is_evaluated(self, update: int) -> bool:
-        """At the start and end of each stage, and at that stage's cadence."""
-        config, boundary = self.job.config, self.state.progress.adaptation
-        within, every = (
-            (update, config.adapt.eval_every) if update < boundary else (update - boundary, config.eval.every)
-        )
-        return within == 0 or update == self.last_update or _is_due(within, every)
+        left = (end - update) * statistics.fmean(self.recent_seconds)
+        is_shown = time.monotonic() - self.printed_at >= PRINT_SECONDS or update == end
+        self.printed_at = time.monotonic() if is_shown else self.printed_at
+        line = update_line({"update": update, **progress.open_row}, last, left, is_last_stage=end == last)
+        log.log(logging.INFO if is_shown else logging.DEBUG, "%s", line)
 
     def close_update(self) -> None:
         """Evaluate, log and save the update just done. Update 0 is the initial weights."""
-        config, progress = self.job.config, self.state.progress
+        config, progress, programme = self.job.config, self.state.progress, self.state.programme
         if progress.open_row is None:
             return
-        update = progress.update
-        row, improved = {"update": update, **progress.open_row}, False
-        videos: list[tuple[Path, str]] = []
-        if self.is_evaluated(update):
-            scores, improved, videos = self.evaluate()
+        update, stage = progress.update, programme.at(progress.update)
+        row, improved, within = {"update": update, **progress.open_row}, False, update - stage.start
+        samples = self.folder / "samples" / f"update_{update:06d}"
+        if not update or progress.closes or update == programme.last_update or _is_due(within, stage.eval_every):
+            scores = self.evaluate(update, self.scored_weights)
+            improved = self.offer(scores, self.scored_weights)
             row |= {f"eval/{name}": value for name, value in scores.items()}
-            if update == 0:
-                progress.adaptation = plan_adaptation(config, scores, LATENTS in self.job.prepared.train.stores)
-            elif update == progress.adaptation < self.last_update:
-                log.info("Adaptation is done. Matching starts, and runs to update %d.", self.last_update)
+            if not update:
+                progress.adapts = should_adapt(config, scores, LATENTS in self.job.prepared.train.stores)
+        elif not stage.eval_every and within > 1 and _is_due(within, stage.updates // PREVIEWS_A_STAGE):
+            self.job.evaluator.preview(self.state.steps.pipeline.maker, SELECTION, self.cleared(samples))
+            log.info("Update %d: previews are in %s.", update, samples)
         if update:
             self.job.ranks.on_main(lambda: self.metrics.append(row))
-        self.wandb.log(row, videos)
+        videos = [(samples / f"{place:02d}.mp4", text) for place, (text, *_) in enumerate(self.job.evaluator.previewed)]
+        self.wandb.log(row, [video for video in videos if video[0].exists()])
         progress.open_row, self.unsaved = None, True
         if progress.skips_in_a_row > config.train.max_skips:
             raise UserError(
                 f"{progress.skips_in_a_row} updates in a row were not finite, so training stops. Check the initial "
                 "weights, lower optimizer.lr, or set the precision of the codec and encoders to fp32."
             )
-        if update and (improved or _is_due(update, config.checkpoint.every)):
+        is_fork_point = progress.closes and stage is not programme.stages[-1]
+        if update and (improved or is_fork_point or _is_due(update, config.checkpoint.every)):
             try:
                 self.save()
             except SaveError as error:
                 log.warning("%s Training goes on.", error)
 
-    def evaluate(self) -> tuple[dict[str, float], bool, list[tuple[Path, str]]]:
-        """The scores, whether they are the best yet, and the sample videos with their captions."""
-        config, evaluator = self.job.config, self.job.evaluator
-        progress, stages = self.state.progress, self.state.stages
+    @property
+    def scored_weights(self) -> Shards | None:
+        """None stands for the live ones."""
+        return self.state.steps.ema.shards() if self.job.config.eval.weights == "ema" else None
+
+    def cleared(self, samples: Path) -> Path:
+        """Without the videos of earlier captions."""
+        self.job.ranks.on_main(lambda: remove(samples) if (samples / PREVIEWS).exists() else None)
+        return samples
+
+    def measure_real_clips(self) -> None:
+        progress, evaluator = self.state.progress, self.job.evaluator
         if not progress.floor:
             progress.floor = evaluator.scorer.floor(evaluator.videos).flat()
-        samples = self.folder / "samples" / f"update_{progress.update:06d}"
-        with self.state.student.swapped(stages.ema.shards()) if config.eval.weights == "ema" else nullcontext():
-            scores = evaluator(stages.pipeline.maker, SELECTION, samples).flat()
+        if not progress.yardstick and self.job.prepared.blurred:
+            progress.yardstick, self.unsaved = evaluator.scorer.yardstick(self.job.prepared.blurred), True
 
-        metric = config.eval.metric
-        if metric not in scores and "mmd" in scores:
+    def evaluate(self, update: int, shards: Shards | None) -> dict[str, float]:
+        """The scores of these weights, which are those of `update`."""
+        metric, samples = self.job.config.eval.metric, self.cleared(self.folder / "samples" / f"update_{update:06d}")
+        self.measure_real_clips()
+        with nullcontext() if shards is None else self.state.student.swapped(shards):
+            scores = self.job.evaluator(self.state.steps.pipeline.maker, SELECTION, samples).flat()
+        if metric not in (*scores, "update") and "mmd" in scores:
             raise UserError(f"eval.metric={metric} cannot be measured on these clips. Choose another score.")
-        score = badness(metric, scores.get(metric, float("nan")), progress.floor)
-        improved = self.state.best.offer(config.eval.weights, score, progress.update)
-        progress.evaluations.append({"update": progress.update, **scores})
+        return scores
+
+    def offer(self, scores: dict[str, float], shards: Shards | None, update: int | None = None) -> bool:
+        """Record an evaluation. Returns whether it is the best yet."""
+        progress, metric = self.state.progress, self.job.config.eval.metric
+        update = progress.update if update is None else update
+        progress.evaluations.append(row := {"update": update, **scores})
+        score = badness(metric, row.get(metric, math.nan) if "mmd" in scores else math.nan, progress.floor)
+        improved = self.state.best.offer(shards or self.state.student.shards(), score, update)
         shown = ", ".join(
             f"{name} {number(scores[name])}" for name in dict.fromkeys((metric, *HEADLINE)) if name in scores
         )
-        log.info("Update %d: %s%s", progress.update, shown or "no finite score", " (best)" if improved else "")
-        matched = [scores for scores in progress.evaluations if scores["update"] >= progress.adaptation]
-        if matched and (warning := gaming_warning(matched)):
+        log.info("Update %d: %s%s", update, shown or "no finite score", " (best)" if improved else "")
+        matched = [one for one in progress.evaluations if one["update"] >= self.state.programme.main.start]
+        if matched and self.job.config.loss.enabled and (warning := gaming_warning(matched)):
             progress.warnings.append(warning)
             log.warning("%s", warning)
-        videos = [(samples / f"{place:02d}.mp4", text) for place, (text, *_) in enumerate(evaluator.previewed)]
-        return scores, improved, [video for video in videos if video[0].exists()]
+        return improved
+
+    def rescore(self) -> None:
+        """After a change of the scoring, the best weights so far compete again, under the new one."""
+        state, progress, was = self.state, self.state.progress, self.state.best
+        progress.floor, progress.yardstick = {}, []
+        contenders = {was.record.update: was.snapshot} if was.record else {}
+        if progress.open_row is None and progress.update not in contenders:
+            contenders[progress.update] = self.scored_weights  # type: ignore[assignment]
+        log.info("The scoring has changed, so the weights of updates %s are scored again.", sorted({0, *contenders}))
+        scores = {update: self.evaluate(update, one) for update, one in ({0: state.initial()} | contenders).items()}
+        # Nothing below can be interrupted, so a stop never finds the best state half replaced.
+        progress.evaluations = [] if 0 in contenders else [{"update": 0, **scores[0]}]
+        progress.once_best += [was.record.update] if was.record else []
+        state.best, progress.warnings, progress.is_stale, self.unsaved = BestState(), [], False, True
+        for update, shards in contenders.items():
+            self.offer(scores[update], shards, update)
 
     def save(self) -> None:
         if not self.unsaved:
@@ -161,16 +208,46 @@ class Loop:
             raise SaveError(
                 f"metrics.jsonl could not be written ({error}). Free space in {self.folder.path}."
             ) from error
+        progress, best = self.state.progress, self.state.best.record
+        progress.caveats = list(dict.fromkeys([*progress.caveats, *self.caveats]))
         self.state.save(self.store)
         self.unsaved = False
-        best = self.state.best.record
 
         def after_commit() -> None:
-            self.store.prune(self.job.config.checkpoint.keep, best.update if best else None)
+            kept = [*progress.ends.values(), *progress.once_best, *([best.update] if best else [])]
+            self.store.prune(self.job.config.checkpoint.keep, kept)
             with suppress(OSError):  # on a full disk, the checkpoint itself says how far the run is
-                self.folder.record(update=self.state.progress.update)
+                self.folder.record(update=progress.update)
 
         self.job.ranks.on_main(after_commit)
+
+
+def should_adapt(config: Config, scores: Mapping[str, float], has_latents: bool) -> bool:
+    """From the evaluation before update 1. It says what was measured and what follows from it."""
+    adapt, reach = config.adapt, scores.get("reach")
+    is_far = reach is not None and reach < adapt.reach
+    measured = f"The kernel's reach is {number(reach)}, {'below' if is_far else 'not below'} {adapt.reach:g}."
+    collapses = is_far and config.loss.enabled and config.loss.kernel == "gaussian"
+    danger = (
+        f"{measured} The initial videos are so unlike the references that the loss will push them apart more than it "
+        "draws them in, and the MMD can fall while they get worse."
+    )
+    if adapt.when == "always" or (adapt.when == "auto" and is_far and has_latents):
+        log.info(
+            "%s The first %d updates adapt the student to the references by flow matching.", measured, adapt.updates
+        )
+        if Programme.of(config).last_update <= adapt.updates:
+            log.warning(
+                "train.updates=%d ends the run before matching starts. Raise it to match.", config.train.updates
+            )
+        return True
+    if collapses and adapt.when == "auto":
+        raise UserError(f"{danger} The bank has no latents to adapt on: set data.path, or add adapt.when=never.")
+    if collapses:
+        caveat(f"{danger} To adapt by flow matching first, set adapt.when=auto.")
+    elif adapt.when == "auto":
+        log.info("%s The run goes without adapting.", measured)
+    return False
 
 
 def _is_due(update: int, every: int) -> bool:

@@ -2,38 +2,40 @@
 
 import logging
 import os
+import shutil
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-import torch
-
-from models.weights.read import Weights
-from trainer.assembly.components import check_components
-from trainer.assembly.generator import initial_tensor, initial_weights
-from trainer.assembly.job import Job, build_job
-from trainer.checkpoint.best_state import BestState
+from models.weights.read import SETTINGS_FILE
+from models.weights.write import written_files
+from trainer.assembly.blueprint import Blueprint
+from trainer.assembly.job import build_job
+from trainer.assembly.preflight import Preflight
+from trainer.bank.codec_fit import FIT_FACTS, RECONSTRUCTIONS
+from trainer.checkpoint.changes import allowed_changes
 from trainer.checkpoint.store import Checkpoint, CheckpointStore
-from trainer.config.identity import identity
 from trainer.config.schema import Config
-from trainer.errors import UserError
-from trainer.export.results import write_results
-from trainer.export.writers import KINDS
+from trainer.config.stages import ADAPT
+from trainer.config.trust import vouch_for
+from trainer.export.results import PREVIEWS, write_results
+from trainer.export.weights import KINDS
 from trainer.runtime.launch import launched
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.stopping import TIME_LIMIT, Stopped, StopRequests, failing_together
+from trainer.storage.files import remove
 from trainer.storage.run_folder import TRAINED, RunFolder
-from trainer.tracking.console import UpdateBar, to_console, to_file
+from trainer.tracking.console import Caveats, UpdateBar, caveat, handled_by, to_console, to_file
 from trainer.tracking.metrics import MetricsFile
 from trainer.tracking.wandb_run import WandbRun
-from trainer.training.finish import finish, newest, record_previews, show_results
+from trainer.training.finish import exporter_of, finish, newest, previews_changed, record_previews, show_results
 from trainer.training.loop import Loop
-from trainer.training.state import RunState, require_same_run
+from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
 
 
 def train(config: Config) -> None:
-    check_components(config)
+    Blueprint(config).verify(ranks=int(os.environ.get("WORLD_SIZE", "1")))  # before the run's folder is claimed
     with to_console(), launched(config.run.threads) as ranks, ExitStack() as stack:
         # Each rank composed the config itself, and a folder named by the time may differ between them.
         config = config.model_copy(
@@ -47,7 +49,8 @@ def train(config: Config) -> None:
             if os.environ.get("ACCELERATE_MIXED_PRECISION", "no") not in ("no", config.precision.generator):
                 log.warning("The launcher's mixed precision is not used. Set precision.generator instead.")
             ranks.on_main(lambda: _forget_stop(folder))
-            _train(config, ranks, folder)
+            stack.enter_context(handled_by(caveats := Caveats()))
+            _train(config, ranks, folder, caveats.texts)
 
 
 def _forget_stop(folder: RunFolder) -> None:
@@ -56,56 +59,88 @@ def _forget_stop(folder: RunFolder) -> None:
         (folder / "STOP").unlink(missing_ok=True)
 
 
-def _train(config: Config, ranks: Ranks, folder: RunFolder) -> None:
-    status = ranks.on_main(folder.status)
-    store = CheckpointStore(folder / "checkpoints", ranks)
-    checkpoint = _latest(store, folder)
-    if checkpoint:  # settings can be compared before anything loads; contents only afterwards
-        stored = {k: v for k, v in checkpoint.state["identity"].items() if str(v).startswith("contents ")}
-        require_same_run(checkpoint, identity(config, {}) | stored, config.run.allow_changes)
-
-    def approve(digests: dict[str, str]) -> None:
-        if checkpoint:
-            require_same_run(checkpoint, identity(config, digests), config.run.allow_changes)
-
-    weights = initial_weights(config)
-    job = build_job(config, ranks, weights, ranks.on_main(folder.trained_on) if checkpoint else (), approve)
-    state, changed = _state(job, weights, checkpoint)
+def _train(config: Config, ranks: Ranks, folder: RunFolder, caveats: list[str]) -> None:
+    status, flight = ranks.on_main(folder.status), Preflight(config, ranks).for_training()
+    checkpoint, weights, config = flight.checkpoint, flight.weights, flight.config
+    assert weights is not None
+    if checkpoint is None and folder.exists:
+        log.warning("The earlier attempt ended before its first checkpoint, so training starts at update 1.")
+    job = build_job(flight)
+    state, store = RunState(job, job.steps(weights), weights), CheckpointStore(folder / "checkpoints", ranks)
+    changed = _restore(state, checkpoint, folder)
     progress, metrics = state.progress, MetricsFile(folder / "metrics.jsonl")
-
-    def open_folder() -> None:
-        if checkpoint:
-            store.set_aside_after(checkpoint)
-        else:
-            (folder / TRAINED).unlink(missing_ok=True)
-        folder.record_config(config.plain())
-        folder.record_trained_on(clip.id for clip in job.prepared.train.clips)
-        if changed:
-            record_previews(job, folder)
-        metrics.rewind(progress.update - (progress.open_row is not None))
-        folder.record(found=None)
-
-    ranks.on_main(open_folder)
+    is_current = not ranks.on_main(lambda: _open_folder(folder, state, checkpoint, changed)) and not changed
     stop = StopRequests(ranks, folder / "STOP", config.run.time_limit_minutes)
     wandb = WandbRun(config, status["id"] if ranks.is_main else None)
     outcome = {"state": "failed", "reason": ""}
     try:
-        with stop.listening(), closing(UpdateBar(progress.update, config.last_update(progress.adaptation))) as bar:
-            loop = Loop(job, state, folder, store, stop, metrics, wandb, bar, unsaved=changed)
-            outcome = _conclude(loop, weights, status["found"] == "finished" and not changed)
+        with stop.listening(), closing(UpdateBar(progress.update, state.programme.last_update)) as bar:
+            loop = Loop(job, state, folder, store, stop, metrics, wandb, bar, caveats, unsaved=changed)
+            if checkpoint and changed:  # so that the stored settings and the newest checkpoint agree
+                loop.save()
+            outcome = _conclude(loop, status["found"] == "finished" and is_current)
     finally:
         wandb.finish(failed=outcome["state"] == "failed")
     if ranks.is_main and outcome["state"] == "finished":
         show_results(folder.path)
 
 
-def _conclude(loop: Loop, weights: Weights, results_current: bool) -> dict[str, str]:
+def _restore(state: RunState, checkpoint: Checkpoint | None, folder: RunFolder) -> bool:
+    """Returns whether the state differs from the run's newest checkpoint."""
+    if checkpoint is None:
+        state.step_for(0)  # so that too little memory for the optimizer shows before the first evaluation
+        return True
+    changes, run = allowed_changes(checkpoint, state.job.config, state.job.digests), checkpoint.folder.parents[1]
+    state.restore(checkpoint, changes)
+    for change in changes.values():
+        caveat(f"From update {state.progress.update + 1} on, the run has a change. {change}.")
+    log.info("%s from update %d.", "Resumed" if run == folder.path else f"Forked off {run}", state.progress.update)
+    return bool(changes) or run != folder.path
+
+
+def _open_folder(folder: RunFolder, state: RunState, checkpoint: Checkpoint | None, changed: bool) -> bool:
+    """Returns whether the previews are of other captions than before."""
+    job, progress, start = state.job, state.progress, state.job.config.generator.checkpoint
+    if checkpoint is None:
+        (folder / TRAINED).unlink(missing_ok=True)
+        remove(folder / "initial")
+    elif (parent := RunFolder(checkpoint.folder.parents[1])) == folder:
+        CheckpointStore(folder / "checkpoints", job.ranks).set_aside_after(checkpoint)
+    else:  # a fork has its parent's past
+        samples = [f"samples/update_{update:06d}" for update in (0, *progress.ends.values())]
+        for name in (
+            "metrics.jsonl",
+            TRAINED,
+            *(f"samples/{one}" for one in (PREVIEWS, FIT_FACTS, RECONSTRUCTIONS)),
+            *samples,
+        ):
+            if (parent / name).exists():
+                (folder / name).parent.mkdir(exist_ok=True)
+                shutil.copytree(parent / name, folder / name, dirs_exist_ok=True) if name in samples else shutil.copy(
+                    parent / name, folder / name
+                )
+    if state.weights.settings and os.path.isabs(start) and not folder.kept_initial(start):
+        home = state.weights.files[0].parent
+        is_folder = Path(state.weights.origin).is_dir() and (home / SETTINGS_FILE).is_file()
+        folder.keep_initial(start, [home / SETTINGS_FILE, *written_files(home)] if is_folder else state.weights.files)
+    vouch_for(job.config)
+    folder.record_config(job.config.plain())
+    folder.record_trained_on(clip.id for clip in job.prepared.train.clips)
+    if (has_new_previews := previews_changed(job, folder)) or changed:
+        record_previews(job, folder)
+    MetricsFile(folder / "metrics.jsonl").rewind(progress.update - (progress.open_row is not None))
+    folder.record(found=None)
+    return has_new_previews
+
+
+def _conclude(loop: Loop, results_current: bool) -> dict[str, str]:
     job, folder, progress = loop.job, loop.folder, loop.state.progress
     outputs = [folder / "summary.json", folder / "report.html", *(folder / "export" / kind for kind in KINDS)]
     try:
+        results_current &= not progress.is_stale and bool(progress.yardstick or not job.prepared.blurred)
         if not (results_current and loop.is_done() and job.ranks.on_main(lambda: all(p.exists() for p in outputs))):
             loop.run()
-            finish(loop, initial_tensor(job.config, weights, loop.state.student))
+            finish(loop)
         outcome = {"state": "finished", "reason": ""}
     except Stopped as request:
         log.info("Stopped by %s, with update %d saved. The same command carries on.", request, progress.update)
@@ -114,7 +149,8 @@ def _conclude(loop: Loop, weights: Weights, results_current: bool) -> dict[str, 
             job.ranks.on_main(lambda: _write_interim_results(loop))
 
     def record() -> None:
-        folder.record(**outcome, update=progress.update, asked_updates=loop.last_update, adaptation=progress.adaptation)
+        asked = {"asked_updates": loop.state.programme.last_update, "adaptation": progress.ends.get(ADAPT, 0)}
+        folder.record(**outcome, update=progress.update, **asked)
         (folder / "STOP").unlink(missing_ok=True)
 
     job.ranks.on_main(record)
@@ -123,38 +159,6 @@ def _conclude(loop: Loop, weights: Weights, results_current: bool) -> dict[str, 
 
 def _write_interim_results(loop: Loop) -> None:
     try:
-        write_results(loop.folder, loop.job.config, newest(loop), "stopped")
+        write_results(loop.folder, exporter_of(loop.state), newest(loop), "stopped")
     except OSError as error:
         log.warning("The exports could not be written (%s). `python -m scripts.report` writes them later.", error)
-
-
-def _latest(store: CheckpointStore, folder: RunFolder) -> Checkpoint | None:
-    checkpoint, status = store.latest(), store.ranks.on_main(folder.status)
-    if checkpoint is None and "update" in status:
-        raise UserError(
-            f"{folder.path} had reached update {status['update']}, but its checkpoints are gone. "
-            "Restore them, or start over in another run.dir."
-        )
-    if checkpoint is None and folder.exists:
-        log.warning("The earlier attempt ended before its first checkpoint, so training starts at update 1.")
-    return checkpoint
-
-
-def _state(job: Job, weights: Weights, checkpoint: Checkpoint | None) -> tuple[RunState, bool]:
-    """The state to carry on from, and whether it differs from the checkpoint's."""
-    config = job.config
-    run_identity = identity(config, job.digests)
-    changes = require_same_run(checkpoint, run_identity, config.run.allow_changes) if checkpoint else {}
-    for change in changes.values():
-        log.warning("Resuming with a change. %s.", change)
-    stages = job.stages(weights)
-    student = stages.pipeline.student
-    best = BestState(torch.device("cpu"), student.dtype)
-    best.register(config.eval.weights, stages.ema if config.eval.weights == "ema" else student)
-    state = RunState(stages, best, run_identity, weights.architecture)
-    if checkpoint is None:
-        state.step_for(0)  # so that too little memory for the optimizer shows before the first evaluation
-    else:
-        state.restore(checkpoint, changes)
-        log.info("Resumed from update %d.", state.progress.update)
-    return state, checkpoint is None or bool(changes)

@@ -2,113 +2,124 @@
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
-from trainer.assembly.stages import Stages
+from models.protocols import FittedCodec
+from models.weights.read import Weights
+from trainer.assembly.generator import initial_shards
+from trainer.assembly.job import Job
+from trainer.assembly.stages import Steps
 from trainer.checkpoint.best_state import BestState, Record
-from trainer.checkpoint.store import Checkpoint, CheckpointStore
-from trainer.config.identity import differences, matches
-from trainer.config.legacy import LATER_DIGESTS
+from trainer.checkpoint.store import Checkpoint, CheckpointStore, SavedTensors
+from trainer.config.identity import identifying
+from trainer.config.keys import SCORES, nested
+from trainer.config.migrations import VERSION
+from trainer.config.schema import has
+from trainer.config.stages import Programme
 from trainer.errors import UserError
-from trainer.networks.student import Shards, Student
-from trainer.update.step import Step
-
-# A change to these makes earlier scores incomparable with later ones, so the best state starts afresh.
-SCORING = (
-    *("eval", "data", "video", "sampler", "codec", "encoder", "judge", "reward", "picture", "*.model"),
-    *("loss.kernel", "loss.bandwidth*", "loss.prompt*"),
-)
+from trainer.networks.sharded import Sharded, Shards
+from trainer.update.step import Step, owned
 
 
 @dataclass
 class Progress:
     update: int = 0
-    adaptation: int = 0  # how many of the first updates adapt; decided at update 0
+    adapts: bool = False  # decided at update 0
+    ends: dict[str, int] = field(default_factory=dict)  # each stage's last update so far
+    closes: str | None = None  # the stage that this update ends
     # The metrics of an update that is done, but not yet evaluated and logged.
     open_row: dict[str, Any] | None = field(default_factory=dict)
     skips_in_a_row: int = 0
     evaluations: list[dict[str, float]] = field(default_factory=list)
     floor: dict[str, float] = field(default_factory=dict)
+    yardstick: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-
-def require_same_run(checkpoint: Checkpoint, identity: dict[str, Any], allowed: bool | list[str]) -> dict[str, str]:
-    """Refuse to mix two experiments in one run. Returns the changes that the user allowed."""
-    stored = checkpoint.state["identity"]
-    changes = differences(stored, {k: v for k, v in identity.items() if k in stored or not matches(k, LATER_DIGESTS)})
-    refused = [] if allowed is True else [key for key in changes if not matches(key, allowed or [])]
-    if refused:
-        listed = "; ".join(changes[key] for key in refused)
-        raise UserError(
-            f"{checkpoint.folder.parents[1]} was trained with other settings: {listed}. "
-            "Use another run.dir, go on with the run's own settings by resume=RUN, "
-            "or add run.allow_changes=true to carry on with the new ones."
-        )
-    return changes
+    caveats: list[str] = field(default_factory=list)
+    is_stale: bool = False  # the scoring has changed since the best weights were scored
+    once_best: list[int] = field(default_factory=list)  # under an earlier scoring; their checkpoints are kept
 
 
 @dataclass
 class RunState:
-    stages: Stages
-    best: BestState
-    identity: dict[str, Any]
-    architecture: dict[str, Any]
+    job: Job
+    steps: Steps
+    weights: Weights  # the initial ones
+    best: BestState = field(default_factory=BestState)
     progress: Progress = field(default_factory=Progress)
-    _steps: dict[bool, Step] = field(default_factory=dict)  # the present stage's, by whether it adapts
 
     @property
-    def student(self) -> Student:
-        return self.stages.pipeline.student
+    def student(self) -> Sharded:
+        return self.steps.pipeline.student
+
+    @property
+    def programme(self) -> Programme:
+        return Programme.of(self.job.config, self.progress.adapts)
 
     def step_for(self, update: int) -> Step:
-        adapts = max(update, 1) <= self.progress.adaptation
-        if adapts not in self._steps:
-            self._steps.clear()  # first, so that two optimizers' states never coexist
-            self._steps[adapts] = self.stages.adaptation() if adapts else self.stages.main(self.progress.adaptation)
-        return self._steps[adapts]
+        return self.steps.of(self.programme.at(update))
 
-    def _sections(self) -> dict[str, Shards]:
-        ema = self.stages.ema
-        return {"weights": self.student.shards(), **({"ema": ema.average} if ema.count else {})}
+    def initial(self) -> Shards:
+        return dict(initial_shards(self.job.config.seed, self.weights, self.student, self.student.parameters))
 
     def save(self, store: CheckpointStore) -> None:
-        step, student, record = self.step_for(self.progress.update), self.student, self.best.record
+        trained, student, record = self.step_for(self.progress.update).student, self.student, self.best.record
+        others, codec = owned(self.steps.objectives), self.job.frozen.codec
         state = {
             "progress": asdict(self.progress),
-            "identity": self.identity,
-            "architecture": self.architecture,
+            "settings": nested(identifying(self.job.config.plain())) | {"version": VERSION},
+            "digests": self.job.digests,
+            "architecture": self.weights.architecture,
             "all_parameters_train": student.is_all_trained,
-            "optimizer_steps": step.descent.steps,
-            "ema_count": step.ema.count,
-            "objectives": {objective.name: objective.state() for objective in step.objectives},
+            **trained.counts(),
+            "trainables": {name: one.counts() for name, one in others.items()},
+            "objectives": {name: objective.state() for name, objective in self.steps.objectives.items()},
             "best": record and asdict(record),
         }
-        sections = self._sections() | step.descent.moments | ({"best": self.best.snapshot} if record else {})
+        sections = trained.sections() | ({"best": self.best.snapshot} if record else {})
+        sections |= {f"{name}.{part}": one for name, own in others.items() for part, one in own.sections().items()}
+        if student.ranks.is_main:  # what is not sharded
+            sections |= {f"{name}.buffers": dict(one.network.module.named_buffers()) for name, one in others.items()}
+            sections |= {"codec": codec.state_dict()} if isinstance(codec, FittedCodec) else {}
         first_replica = student.ranks.rank < student.shard_count
         store.save(self.progress.update, sections, state, student.shard_index if first_replica else None)
 
     def restore(self, checkpoint: Checkpoint, changes: Collection[str]) -> None:
         """`changes` are the keys that the user changed on purpose."""
         student, state = self.student, checkpoint.state
-        saved = checkpoint.section("weights")
-        if {name: saved.shape(name) for name in saved} != {n: tuple(p.shape) for n, p in student.parameters.items()}:
-            raise UserError(
-                f"{checkpoint.folder} holds other trainable parameters than this model. Use another run.dir."
-            )
-        self.progress, self.stages.ema.count = Progress(**state["progress"]), state["ema_count"]
-        step, sections = self.step_for(self.progress.update), self._sections()
-        key = "adapt.optimizer" if step.objectives is self.stages.adapting else "optimizer"
-        if {f"{key}._target_", f"{key}.matrices"}.isdisjoint(changes):  # another optimizer starts afresh
-            step.descent.steps, sections = state["optimizer_steps"], sections | step.descent.moments
-        for name, shards in sections.items():
-            section = checkpoint.section(name)
-            for parameter, shard in shards.items():
-                shard.copy_(section.rows(parameter, student.rows(parameter)))
-        for objective in step.objectives:
-            if objective.name in state["objectives"]:
-                objective.restore(state["objectives"][objective.name])
-        if any(matches(key, SCORING) for key in changes):
-            self.progress.evaluations, self.progress.floor = [], {}
-        elif state["best"]:
+        _require_same_parameters(checkpoint, "weights", student)
+        progress = self.progress = Progress(**state["progress"])
+        if changes and not progress.update:  # nothing has trained, so all is decided afresh
+            self.progress = Progress()
+            return
+        key = self.programme.at(progress.update).rates_key
+        is_same = {f"{key}._target_", f"{key}.matrices", "optimizer._target_" * key.startswith("stage")}.isdisjoint(
+            changes
+        )
+        self.step_for(progress.update).student.restore(state, checkpoint.section, with_moments=is_same)
+        for name, one in owned(self.steps.objectives).items():
+            if name in state["trainables"]:
+                _require_same_parameters(checkpoint, f"{name}.weights", one.network)
+                saved = partial(_section, checkpoint, name)
+                one.restore(state["trainables"][name], saved, with_moments="optimizer._target_" not in changes)
+                for buffer_name, buffer in one.network.module.named_buffers():
+                    buffer.copy_(saved("buffers")[buffer_name])
+        for name, objective in self.steps.objectives.items():
+            if name in state["objectives"]:
+                objective.restore(state["objectives"][name])
+        if state["best"]:
             section = checkpoint.section("best")
-            self.best.load(Record(**state["best"]), {name: section.rows(name, student.rows(name)) for name in section})
+            self.best = BestState(
+                Record(**state["best"]), {name: section.rows(name, student.rows(name)) for name in section}
+            )
+        progress.is_stale |= any(has(key, SCORES) for key in changes)
+
+
+def _section(checkpoint: Checkpoint, owner: str, name: str) -> SavedTensors:
+    return checkpoint.section(f"{owner}.{name}")
+
+
+def _require_same_parameters(checkpoint: Checkpoint, section: str, network: Sharded) -> None:
+    saved = checkpoint.section(section)
+    if {name: saved.shape(name) for name in saved} != {n: tuple(p.shape) for n, p in network.parameters.items()}:
+        raise UserError(f"{checkpoint.folder} holds other trainable parameters than this model. Use another run.dir.")

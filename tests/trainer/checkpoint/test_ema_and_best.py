@@ -2,20 +2,17 @@ import pytest
 import torch
 
 from tests.helpers import CPU, assert_identical, smoke_config
+from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.generator import build_student, initial_weights
 from trainer.checkpoint.best_state import BestState, Record
 from trainer.runtime.ranks import Ranks
 from trainer.update.ema import Ema
 
 
-def new_student():
-    config = smoke_config()
-    return build_student(config, Ranks(CPU), initial_weights(config))
-
-
 @pytest.fixture
 def student():
-    return new_student()
+    blueprint = Blueprint(smoke_config())
+    return build_student(blueprint, Ranks(CPU), initial_weights(blueprint))
 
 
 def fill(student, value):
@@ -37,30 +34,12 @@ def test_ema_is_bias_corrected_and_waits_for_its_start(student):
 
 
 def test_best_state_keeps_an_independent_copy_of_the_lowest_finite_score(student):
-    best = BestState(CPU, torch.float64)
-    best.register("raw", student)
-    taken = []
+    best, taken = BestState(), []
     for update, score in enumerate((torch.nan, 2.0, 1.0, 1.0, -torch.inf, 3.0)):
         fill(student, update)
-        taken.append(best.offer("raw", score, update))
+        taken.append(best.offer(student.shards(), score, update))
     assert taken == [False, True, True, False, False, False]
-    assert (best.record, value(best.snapshot)) == (Record(1.0, 2, "raw"), 2)
-    assert best.snapshot["proj_out.bias"].dtype == torch.float64
-    with pytest.raises(ValueError, match="names and shapes"):
-        best.load(Record(0.0, 9, "raw"), {"proj_out.bias": torch.zeros(96)})
-    assert (best.record.update, value(best.snapshot)) == (2, 2)
-
-
-def test_sources_must_be_known_and_distinct(student):
-    best = BestState(CPU, torch.float32)
-    best.register("raw", student)
-    best.register("another model", new_student())
-    with pytest.raises(ValueError, match="already registered"):
-        best.register("raw", new_student())
-    with pytest.raises(ValueError, match="ambiguous"):
-        best.register("ema", Ema(student, 0.9, 0, CPU))
-    with pytest.raises(ValueError, match="No source is named 'ema'"):
-        best.offer("ema", 0.0, 0)
+    assert (best.record, value(best.snapshot)) == (Record(1.0, 2), 2)
 
 
 def test_swaps_restore_on_an_exception_and_loading_is_all_or_nothing(student):

@@ -1,9 +1,11 @@
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import reelmatch
@@ -11,6 +13,7 @@ import torch
 from hydra import initialize_config_module
 from PIL import Image
 
+from models.generators.causal_wan import CausalWan
 from models.rollout import joined
 from scripts import generate
 from tests.clips import read_all
@@ -57,11 +60,9 @@ def test_a_switch_continues_from_what_the_window_shows_under_the_new_text(finish
     cat, dog = model.embed(["a cat", "a dog"])
     maker = model.ready(cat)
     monkeypatch.setattr(type(maker), "noise", lambda *_: lambda: torch.linspace(-1, 1, 768).view(1, 6, 2, 8, 8))
-    plain, switched = (
-        joined(list(maker.chunks([c], [0], None, 8))) for c in (cat, model.condition(cat, None, {6: dog}, 8))
-    )
+    plain, switched = (joined(list(maker.chunks([c], [0], 8))) for c in (cat, model.condition(cat, None, {6: dog}, 8)))
     assert torch.equal(switched[:, :, :6], plain[:, :, :6])
-    fresh = joined(list(maker.chunks([replace(dog, given=plain[0, :, kept])], [0], None, len(kept) + 2)))
+    fresh = joined(list(maker.chunks([replace(dog, given=plain[0, :, kept])], [0], len(kept) + 2)))
     torch.testing.assert_close(switched[:, :, 6:], fresh)
     assert not torch.allclose(switched[:, :, 6:], plain[:, :, 6:])
 
@@ -110,3 +111,45 @@ def test_the_manuals_examples_run(finished_run):
     examples = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     exec("\n".join(examples), {})
     assert len(read_all("story.mp4")) == 48
+
+
+def test_a_numpy_seed_is_the_int_and_a_picture_may_be_pils(finished_run):
+    model = reelmatch.load(finished_run)
+    video = model.generate("a cat", seed=1)
+    assert (model.generate("a cat", seed=np.int64(1)) == video).all()
+    assert (model.generate("a cat", start=Image.fromarray(video[0])) == model.generate("a cat", start=video[0])).all()
+
+
+def test_a_later_prompt_takes_effect_or_is_refused(finished_run):
+    model = reelmatch.load(finished_run)
+    plain = model.generate("a cat", frames=8)
+    assert (model.generate("a cat", frames=8, then={6: "a dog"})[6:] != plain[6:]).any()
+    with pytest.raises(reelmatch.UserError, match="then"):
+        model.generate("a cat", frames=8, then={7: "a dog"})
+
+
+@pytest.mark.parametrize(
+    ("suffix", "container"), [("gif", "gif"), ("webm", "webm"), ("mp4", "mp4"), ("mkv", "matroska")]
+)
+def test_a_saved_video_is_what_its_name_says(finished_run, suffix, container):
+    model = reelmatch.load(finished_run)
+    model.save(model.generate("a cat"), f"cat.{suffix}")
+    with av.open(f"cat.{suffix}") as file:
+        assert container in file.format.name
+        assert len(list(file.decode(video=0))) == 4
+
+
+def test_loading_leaves_other_threads_modules_alone(finished_run, monkeypatch):
+    build, devices = CausalWan.__init__, []
+
+    def with_a_neighbour(module, **architecture):
+        with ThreadPoolExecutor(1) as pool:
+            devices.append(pool.submit(lambda: torch.nn.Linear(2, 2).weight.device.type).result())
+        build(module, **architecture)
+
+    monkeypatch.setattr(CausalWan, "__init__", with_a_neighbour)
+    model = reelmatch.load(finished_run)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(model.generate, ["a cat"] * 2)
+    assert (first == second).all()
+    assert {*devices, torch.nn.Linear(2, 2).weight.device.type} == {"cpu"}

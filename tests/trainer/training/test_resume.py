@@ -12,7 +12,7 @@ import train
 from tests.clips import shape_folder
 from tests.helpers import assert_identical, assert_same_run, exported, flip_byte, metrics, refusal, smoke, train_smoke
 from trainer.checkpoint import store
-from trainer.networks.student import Student
+from trainer.networks.sharded import Sharded
 from trainer.objectives.matching import Matching
 from trainer.runtime import stopping
 from trainer.storage import files
@@ -145,7 +145,7 @@ def test_the_time_limit_stops(bank):
 
 
 def test_out_of_memory_names_the_phase_and_the_key(bank, capsys, monkeypatch):
-    monkeypatch.setattr(Student, "backward", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(Sharded, "backward", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     assert "Out of memory in the replay phase. Lower batch.micro_replay" in refusal(
         capsys, train.main, smoke("run", bank)
     )

@@ -1,11 +1,13 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
+import train
 from tests.clips import shape_folder
-from tests.helpers import assert_identical, exported, metrics, train_smoke
+from tests.helpers import assert_identical, assert_same_run, exported, metrics, refusal, smoke, train_smoke
+from trainer.config.load import load_config
+from trainer.config.stages import Programme
 
 ADAPT = ["adapt={updates:3,clips:4,eval_every:0}", "adapt.optimizer.lr=2e-3", "optimizer@adapt.optimizer=muon"]
 FAR = "loss.bandwidth=0.3"  # the untrained student's reach is then about 0.1
@@ -21,7 +23,7 @@ def test_one_curve_holds_both_stages_and_equals_two_runs_in_a_row(bank):
         ("match", True, True),
     ]
     assert (rows[0]["lr"], rows[3]["lr"]) == (2e-3, 1e-3)
-    assert json.loads((run / "summary.json").read_text())["adaptation_updates"] == 3
+    assert json.loads((run / "summary.json").read_text())["stages"] == {"adapt": 3, "match": 5}
 
     flow = ["loss.enabled=false", "continuation={space:latents,levels:schedule}", "optimizer=muon", "train.updates=3"]
     alone = train_smoke("flow", bank, *flow, "optimizer={lr:2e-3,horizon:3}")
@@ -35,7 +37,7 @@ def test_one_curve_holds_both_stages_and_equals_two_runs_in_a_row(bank):
     ("overrides", "stages", "said"),
     [
         (["adapt.when=auto", FAR], ["adapt"] * 3 + ["match"], "below 0.5. The first 3 updates adapt"),
-        (["adapt.when=auto"], [None] * 4, "near enough to match without adapting"),
+        (["adapt.when=auto"], [None] * 4, "goes without adapting"),
         ([FAR], [None] * 4, "To adapt by flow matching first, set adapt.when=auto"),
     ],
 )
@@ -49,9 +51,51 @@ def test_a_recipe_in_reach_gets_no_warning(bank, capsys):
     assert "reach is" not in capsys.readouterr().out
 
 
-def test_a_bank_without_latents_or_videos_still_serves(tmp_path, capsys):
+def test_a_bank_without_latents_or_videos_serves_unless_the_run_would_collapse(tmp_path, capsys):
     train_smoke("old", "bank", f"data.path={shape_folder(tmp_path / 'clips', range(12))}", "train.updates=0")
     shutil.rmtree("clips")
-    train_smoke("run", "bank", *ADAPT, "adapt.when=auto", "adapt.reach=9", "train.updates=1")
-    assert "the bank has no latents to adapt on" in capsys.readouterr().out
-    assert Path("run/export/best").is_dir()
+    assert (
+        train_smoke("run", "bank", *ADAPT, "adapt.when=auto", "adapt.reach=0", "train.updates=1") / "export/best"
+    ).is_dir()
+    assert "no latents to adapt on" in refusal(capsys, train.main, smoke("far", "bank", "adapt={when:auto,reach:9}"))
+
+
+@pytest.mark.parametrize("experiment", ["wan_1_3b", "wan_5b", "virdm", "direct"])
+def test_the_wan_recipes_adapt_by_default_and_still_match_in_full(experiment):
+    config = load_config([f"experiment={experiment}", "generator.checkpoint=random"])
+    near, far = (Programme.of(config, adapts) for adapts in (False, True))
+    assert (config.adapt.when, far.last_update) == ("auto", config.adapt.updates + near.last_update)
+
+
+def test_a_fork_is_the_run_that_its_settings_would_have_made_and_leaves_its_parent_alone(bank, capsys):
+    settings = [*ADAPT, "adapt.when=always", "train.updates=5"]
+    parent = train_smoke("parent", bank, *settings)
+    before = {file: file.read_bytes() for file in parent.rglob("*") if file.is_file()}
+    train.main(["fork=parent@adapt", "run.dir=child", "optimizer.lr=0.01"])
+    assert_same_run("child", train_smoke("whole", bank, *settings, "optimizer.lr=0.01"))
+    assert metrics("child")[3:] != metrics(parent)[3:]
+    assert {file: file.read_bytes() for file in parent.rglob("*") if file.is_file()} == before
+    assert "no checkpoint at the end of a stage polish" in refusal(capsys, train.main, ["fork=parent@polish"])
+    assert "adapt.optimizer.lr" in refusal(capsys, train.main, ["fork=parent@adapt", "adapt.optimizer.lr=1"])
+
+
+def test_a_stage_of_ones_own_has_its_objectives_its_rate_and_its_place_in_the_report(bank):
+    own = "+stage.polish={objectives:[flow],updates:2,optimizer:{lr:0.02}}"
+    run = train_smoke("run", bank, *ADAPT, own, "adapt.when=always", "match.updates=1", "train.updates=null")
+    assert [(row["stage"], "mmd/pixels" in row) for row in metrics(run)[3:]] == [
+        ("match", True),
+        *[("polish", False)] * 2,
+    ]
+    assert metrics(run)[4]["lr"] == 0.02
+    page = (run / "report.html").read_text()
+    assert all(f"after {stage}" in page for stage in ("adapt", "match", "polish"))
+
+
+def test_the_console_prints_by_time_and_a_stage_without_evaluations_has_previews(bank, capsys, monkeypatch):
+    monkeypatch.setattr("trainer.training.loop.PRINT_SECONDS", 1e9)
+    run = train_smoke("run", bank, *ADAPT, "adapt={when:always,updates:8}", "train.updates=11")
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("update ")]
+    assert [line.split("/")[0] for line in lines] == ["update 1", "update 8", "update 9", "update 11"]
+    assert ["in this stage" in line for line in lines] == [True, True, False, False]
+    assert "update 5/11" in (run / "logs/rank_0.log").read_text()
+    assert (run / "samples/update_000004/00.mp4").is_file()

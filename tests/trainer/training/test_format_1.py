@@ -1,4 +1,4 @@
-"""Files written by the first release must open in every later one. tests/data/v1 is never regenerated."""
+"""Files of format 1 must open in every later release. tests/data/v1 is never regenerated."""
 
 import json
 import shutil
@@ -48,7 +48,7 @@ def test_an_export_generates_evaluates_and_equals_its_checkpoint():
     "file", ["bank/bank.json", "run/checkpoints/update_000002/manifest.json", "run/export/best/reelmatch.json"]
 )
 def test_a_newer_format_is_refused(file, capsys):
-    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 3}))
+    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 99}))
     main, arguments = (export.main, ["source=run/export/best", "out=x"]) if "export" in file else (train.main, SETTINGS)
     assert "needs a newer reelmatch" in refusal(capsys, main, arguments)
 
