@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,19 +13,20 @@ from torch import Tensor
 
 from models.rollout import joined
 from trainer.bank.catalogue import Clip, evaluation_order, preview_places
-from trainer.bank.corpus import with_pictures
+from trainer.bank.corpus import CHANGES, PATCHES, with_pictures
 from trainer.bank.texts import Texts
-from trainer.config.schema import Config
+from trainer.config.schema import Eval, Video
 from trainer.data.draws import batches
-from trainer.data.video.mp4 import write_mp4
 from trainer.data.video.reading import to_frames
-from trainer.evaluation.scores import CHANGES, LAST, PATCHES, Population, Scorer, Scores
+from trainer.data.video.writing import write_mp4
+from trainer.evaluation.scores import Population, Scorer, Scores
 from trainer.evaluation.shape_scores import caption_scores
 from trainer.networks.conditions import Condition
 from trainer.networks.features import FeaturePath, Features
 from trainer.networks.videos import VideoMaker
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.seeding import derive
+from trainer.tracking.goals import LAST
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +38,18 @@ CURVE_WINDOWS = 5  # of a long video, on fresh noise; selection scores only the 
 class Evaluator:
     scorer: Scorer
     feature_path: FeaturePath  # through the full codec
-    rewards: list[str]
     pacer: Pacer
-    config: Config
-    last_window: int = 0  # the latent frame where it starts
-    own_previews: Texts | None = None
+    settings: Eval
+    video: Video
+    rewards: Mapping[str, float]  # the weight of each entry
+    micro: int
+    picture_share: float
+    last_window: int  # the latent frame where it starts
+    own_previews: Texts | None
 
     @property
     def videos(self) -> int:
-        return self.config.eval.videos
+        return self.settings.videos
 
     @property
     def entries(self) -> list[str]:
@@ -54,11 +58,11 @@ class Evaluator:
     @cached_property
     def order(self) -> list[int]:
         """Videos 2 i and 2 i + 1 are made from the caption of held-out clip `order[i]`."""
-        return evaluation_order(self.scorer.held_out.clips, self.config.eval.seed, -(-self.videos // 2))
+        return evaluation_order(self.scorer.held_out.clips, self.settings.seed, -(-self.videos // 2))
 
     @cached_property
     def _previewed_pairs(self) -> list[int]:
-        count = 0 if self.own_previews else self.config.eval.previews
+        count = 0 if self.own_previews else self.settings.previews
         return preview_places(self.scorer.held_out.clips, self.order, count)
 
     @property
@@ -76,25 +80,20 @@ class Evaluator:
 
     def __call__(self, maker: VideoMaker, noise: str, samples: Path | None = None) -> Scores:
         """Two videos for each held-out caption, from seeds that depend on nothing else. Previews go in `samples`."""
-        held_out, path, share = self.scorer.held_out, self.feature_path, self.config.picture.share
+        held_out, path, given = self.scorer.held_out, self.feature_path, self._given(range(self.videos))
         clips = [self.order[index // 2] for index in range(self.videos)]
-        given = [math.ceil((index // 2 + 1) * share) > math.ceil(index // 2 * share) for index in range(self.videos)]
-        starts, parts = self._window_starts(noise), defaultdict(list)
+        starts, parts = self._window_starts(noise, maker.schedule.chunk_frames), defaultdict(list)
         shown = {2 * pair: place for place, pair in enumerate(self._previewed_pairs)}
         with path.resident(maker.device, self.entries):
-            for ids in self.pacer("evaluate", batches(self.own_share(self.videos), self.config.batch.micro)):
-                captions = held_out.captions.take([clips[index] for index in ids])
-                conditions = with_pictures(captions, held_out, [given[index] for index in ids])
+            for ids in self.pacer("evaluate", batches(self.own_share(self.videos), self.micro)):
+                conditions = self._conditions(ids)
                 latents = self._latents(maker, conditions, noise, ids)
                 for rows in batches(range(len(ids)), path.rows):
                     for start in starts:
                         parts[start].append(self._features(maker, latents[rows], [conditions[r] for r in rows], start))
                 self._save(samples, [shown.get(index) for index in ids], latents)
-            if samples and self.own_previews:
-                for ids in self.pacer(
-                    "evaluate", batches(self.own_share(len(self.own_previews)), self.config.batch.micro)
-                ):
-                    self._save(samples, ids, self._latents(maker, self.own_previews.take(ids), noise, ids))
+        if samples and self.own_previews:
+            self.preview(maker, noise, samples)
         path.phases.report()
 
         facts = (
@@ -104,20 +103,42 @@ class Evaluator:
         )
         windows = {
             start: self.scorer(
-                replace(self.gathered(parts.pop(start), *facts), given=None if start else torch.tensor(given))
+                replace(self.gathered(parts.pop(start), *facts), given=None if start else torch.tensor(given)),
+                with_captions=noise == FRESH and not start,
             )
             for start in starts
         }
         return self._joined(windows)
 
-    def _window_starts(self, noise: str) -> list[int]:
-        chunk, count = self.config.sampler.chunk_frames, CURVE_WINDOWS if noise == FRESH else 2
+    def preview(self, maker: VideoMaker, noise: str, samples: Path) -> None:
+        """Only the saved videos."""
+        texts, videos = self.own_previews, [video for *_, video in self.previewed]
+        for places in self.pacer("evaluate", batches(self.own_share(len(videos)), self.micro)):
+            ids = places if texts else [videos[place] or 0 for place in places]
+            with self.feature_path.resident(maker.device, ()):
+                self._save(
+                    samples,
+                    places,
+                    self._latents(maker, texts.take(ids) if texts else self._conditions(ids), noise, ids),
+                )
+        self.feature_path.phases.report()
+
+    def _given(self, ids: Sequence[int]) -> list[bool]:
+        """Which videos start from a picture: both of a pair, in an even spread."""
+        return [math.ceil((n // 2 + 1) * self.picture_share) > math.ceil(n // 2 * self.picture_share) for n in ids]
+
+    def _conditions(self, ids: Sequence[int]) -> list[Condition]:
+        held_out = self.scorer.held_out
+        return with_pictures(held_out.captions.take([self.order[n // 2] for n in ids]), held_out, self._given(ids))
+
+    def _window_starts(self, noise: str, chunk: int) -> list[int]:
+        count = CURVE_WINDOWS if noise == FRESH else 2
         return sorted({chunk * round(self.last_window / chunk * place / (count - 1)) for place in range(count)})
 
     def _latents(self, maker: VideoMaker, conditions: list[Condition], noise: str, ids: Sequence[int]) -> Tensor:
-        seeds = [derive(self.config.eval.seed, noise, index) for index in ids]
+        seeds = [derive(self.settings.seed, noise, index) for index in ids]
         with self.feature_path.phases("rollout"):
-            return joined(list(maker.chunks(conditions, seeds, None, self.last_window + maker.latent_shape[1])))
+            return joined(list(maker.chunks(conditions, seeds, self.last_window + maker.latent_shape[1])))
 
     def _features(self, maker: VideoMaker, latents: Tensor, conditions: list[Condition], start: int) -> Features:
         """Of the window that begins at latent frame `start`."""
@@ -126,7 +147,7 @@ class Evaluator:
         window = latents[:, :, start : start + maker.latent_shape[1]]
         inputs = path.inputs(window, self.entries, None, lead if lead.shape[2] else None)
         pixels, given = inputs["pixels"], torch.tensor([start == 0 and c.picture is not None for c in conditions])
-        own = caption_scores(pixels, texts, given if self.config.picture.share and start == 0 else None)
+        own = caption_scores(pixels, texts, given if self.picture_share and start == 0 else None)
         with path.phases("encode"):
             if not given.any():
                 return path.extractor(inputs, conditions, self.entries) | own
@@ -144,10 +165,10 @@ class Evaluator:
         first, last = windows[0], windows[self.last_window]
         if first is last:
             return first
-        stride, frames = self.feature_path.decoder.time_stride, self.config.video.frames
+        stride, frames = self.feature_path.decoder.time_stride, self.video.frames
         values, errors = ({f"{LAST}{name}": value for name, value in one.items()} for one in (last.values, last.errors))
         over_time = [{"frame": start * stride + frames} | scores.flat() for start, scores in windows.items()]
-        return Scores(first.values | values, first.errors | errors, first.nearest, over_time)
+        return Scores(first.values | values, first.errors | errors, first.nearest, over_time, first.by_caption)
 
     @torch.no_grad()
     def _save(self, folder: Path | None, places: Sequence[int | None], latents: Tensor) -> None:
@@ -155,7 +176,7 @@ class Evaluator:
             if folder is not None and place is not None:
                 parts = (to_frames(pixels[0]) for pixels in self.feature_path.decoder.stream([video]))
                 try:
-                    write_mp4(folder / f"{place:02d}.mp4", parts, self.config.video.fps, quality=8)
+                    write_mp4(folder / f"{place:02d}.mp4", parts, self.video.fps, quality=8)
                 except OSError as error:
                     log.warning("A sample could not be saved in %s (%s). The run goes on.", folder, error)
 
@@ -178,4 +199,8 @@ class Evaluator:
         whole = {e: in_order(torch.cat(ranks.gather(rows(e)))).float() for e in sorted(own[0])}
         changes, patches = whole.pop(CHANGES)[..., 0], whole.pop(PATCHES)
         own_scores = {name: values.flatten() for name, values in whole.items()}
+        if len(self.rewards) > 1:
+            own_scores["reward"] = torch.stack(
+                [weight * own_scores[name] for name, weight in self.rewards.items()]
+            ).sum(0)
         return Population(features, changes, patches, captions, prompts, origins, own_scores)

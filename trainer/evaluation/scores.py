@@ -2,31 +2,36 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from losses.kernels import Points, joint_distances
 from losses.mmd import unbiased_mmd
+from trainer.bank.blurred import sample_of
 from trainer.bank.catalogue import MAX_SCORED, shares_of
-from trainer.bank.corpus import Space
+from trainer.bank.corpus import CHANGES, PATCHES, Space
 from trainer.bank.folder import BankCorpus
-from trainer.data.draws import batches, draw_weighted
+from trainer.config.schema import Config
+from trainer.data.draws import batches
+from trainer.errors import UserError
 from trainer.evaluation import measures
+from trainer.evaluation.shape_scores import CAPTION, SCORES
 from trainer.runtime.ranks import Ranks
-from trainer.runtime.seeding import random_state
+from trainer.tracking.goals import GOALS, LAST, PICTURE
 
-CHANGES, PATCHES = "statistics.changes", "statistics.patches"
 JACKKNIFE_GROUPS = 8
 NEAREST_BLOCK = 128
 MOST_SEARCHED = 8192  # training clips among which a video's nearest is sought
 # The fewest videos, and held-out clips, that can support a score.
 FEWEST = {"precision": (16, 20), "coverage": (16, 20), "frechet": (4, 4), "prompt_following": (8, 4)}
 FEWEST_GROUPS = 4  # for a standard error
-LAST = "last/"  # before the scores of a long video's last window
+FEWEST_OF_A_CAPTION, MOST_CAPTIONS = 16, 32  # videos, for a caption to be scored by itself
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Scores:
     errors: dict[str, float]  # standard errors
     nearest: list[int]  # each video's nearest training clip
     over_time: Sequence[dict[str, float]] = ()  # of long videos: each window's scores, with its last `frame`
+    by_caption: dict[str, dict[str, float]] = field(default_factory=dict)  # the scores outside the loss
 
     def flat(self) -> dict[str, float]:
         return self.values | {f"stderr/{name}": error for name, error in self.errors.items()}
@@ -73,9 +79,13 @@ class Scorer:
         return min(len(self.held_out), MAX_SCORED)
 
     def real(self, corpus: BankCorpus, clips: Sequence[int]) -> Population:
-        features = {entry: corpus.columns(entry, clips, space.columns) for entry, space in self.spaces.items()}
+        features = {
+            entry: corpus.columns(entry, clips, space.columns)
+            for entry, space in self.spaces.items()
+            if entry in corpus.stores
+        }
         changes, patches = corpus.features(CHANGES, clips)[..., 0], corpus.features(PATCHES, clips)
-        captions, own = [corpus.clips[clip].caption for clip in clips], corpus is self.train
+        captions, own = [corpus.clips[clip].caption for clip in clips], corpus is not self.held_out
         origins = -1 - torch.arange(len(clips)) if own else torch.tensor(clips)
         return Population(
             features, changes, patches, captions, corpus.captions.prompts(clips), origins, {}, clips if own else ()
@@ -83,17 +93,48 @@ class Scorer:
 
     def floor(self, videos: int) -> Scores:
         """What real training clips score."""
-        count = min(videos, len(self.train))
-        clips = [index * len(self.train) // count for index in range(count)]
-        if (shares := self.train.captions.shares) is not None:
-            clips = sorted(set(draw_weighted(random_state(0, "floor"), shares, count)))
-        return self(self.real(self.train, clips))
+        return self(self.real(self.train, sample_of(self.train.clips, videos)))
+
+    def yardstick(self, blurred: Mapping[int, BankCorpus]) -> list[dict[str, Any]]:
+        """What the same training clips score outside the loss as they are, and then ever more blurred."""
+        sharp = [(None, replace(one, stores=self.train.stores)) for one in list(blurred.values())[:1]]
+        return [
+            {
+                "side": side,
+                "scores": self.by_caption(self.real(corpus, range(len(corpus))), fewest=FEWEST_OF_A_CAPTION // 2),
+            }
+            for side, corpus in (*sharp, *blurred.items())
+        ]
+
+    def by_caption(self, x: Population, fewest: int = FEWEST_OF_A_CAPTION) -> dict[str, dict[str, float]]:
+        """The scores outside the loss: of all the videos, under "", and of each caption that has enough."""
+        y, shares = self._held_out, shares_of(self.held_out.clips[: self.real_count])
+        distances = {entry: self._distances(entry, x, y, False) for entry in self.judges}
+        own, real, skip = Counter(x.captions), Counter(y.captions), int(x.given is not None and bool(x.given.any()))
+        captions = [
+            text for text, count in own.most_common() if text and count >= fewest and real[text] >= FEWEST_GROUPS
+        ]
+        result = {}
+        for caption in ["", *captions[:MOST_CAPTIONS] * (len(real) > 1)]:
+            a, b = (torch.tensor([caption in ("", text) for text in one.captions]) for one in (x, y))
+            weights = None if shares is None else torch.from_numpy(shares)[b]
+            values = {"motion": _ratio(x.changes[a, skip:], y.changes[b, skip:], weights)}
+            if not (caption and self.judges):
+                values["patch_distance"] = measures.patch_distance(x.patches[a], y.patches[b], weights)
+            if self.judges:
+                blocks = {e: (d[0][a][:, a], d[1][a][:, b], d[2][b][:, b]) for e, d in distances.items()}
+                origins = (x.origins[a], y.origins[b])
+                values["judge"] = statistics.fmean(
+                    unbiased_mmd(self.spaces[e].kernel, d, origins, weights) for e, d in blocks.items()
+                )
+            result[caption] = {name: value for name, value in values.items() if math.isfinite(value)}
+        return result
 
     @property
     def _held_out(self) -> Population:
         return self.real(self.held_out, range(self.real_count))
 
-    def __call__(self, x: Population) -> Scores:
+    def __call__(self, x: Population, with_captions: bool = False) -> Scores:
         y, shares = self._held_out, shares_of(self.held_out.clips[: self.real_count])
         joint = {entry: self._distances(entry, x, y, x.prompts is not None) for entry in self.spaces}
         plain = joint[self.neutral] if self.judges else self._distances(self.neutral, x, y, False)
@@ -138,7 +179,7 @@ class Scorer:
         errors = {name: errors[name] for name in values if math.isfinite(errors.get(name, math.nan))}
         if any(name.startswith("frechet/") for name in values):  # it falls as they grow
             values |= dict(zip(("frechet_videos", "frechet_clips"), sizes, strict=True))
-        return Scores(values, errors, nearest)
+        return Scores(values, errors, nearest, by_caption=self.by_caption(x) if with_captions else {})
 
     def _distances(self, entry: str, x: Population, y: Population, with_prompts: bool) -> list[Tensor]:
         a, b = (self.spaces[entry].points(p.features[entry], p.prompts if with_prompts else None) for p in (x, y))
@@ -185,3 +226,27 @@ def _jackknife_groups(origins: Tensor, real_count: int) -> tuple[Tensor, Tensor]
 
 def _same(left: Sequence[str], right: Sequence[str]) -> Tensor:
     return torch.tensor([[bool(a) and a == b for b in right] for a in left])
+
+
+def check_metric(metric: str, entries: Sequence[str], judges: Sequence[str], rewards: Sequence[str]) -> None:
+    known = [name for name, (goal, _) in GOALS.items() if goal and name not in ("frechet", "shapes", "reward")]
+    known += [*SCORES, *(PICTURE + name for name in SCORES), *rewards, *["reward"] * (len(rewards) > 1)]
+    known = [*dict.fromkeys(known), *(f"mmd/{entry}" for entry in entries)]
+    known += [f"{kind}/{entry}" for kind in ("judge", "frechet") for entry in judges]
+    if metric.removeprefix(LAST) not in known or (metric.removeprefix(LAST) == "judge" and not judges):
+        raise UserError(f"eval.metric={metric} is not a score of this run. Choose from: {', '.join(known)}.")
+
+
+def require_measurable(config: Config, held_out_captions: Sequence[str], has_boundaries: bool) -> None:
+    metric = config.eval.metric
+    lacks = {
+        "shapes/": not any(map(CAPTION.fullmatch, held_out_captions)),
+        "prompt_following": len(set(held_out_captions)) < 2,
+        "chunk_jump": not has_boundaries,
+        "picture/": not config.picture.share,
+        LAST: (config.eval.frames or 0) <= config.video.frames,
+    }
+    is_small = not is_supported(metric, config.eval.videos, len(held_out_captions))
+    if is_small or any(lacking and name in metric for name, lacking in lacks.items() if "reward/" not in metric):
+        fix = "Raise eval.videos and data.held_out, or choose" if is_small else "Choose"
+        raise UserError(f"eval.metric={metric} cannot be measured on these clips. {fix} another score.")

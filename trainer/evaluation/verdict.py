@@ -1,57 +1,116 @@
-"""Saying plainly whether the chosen weights make videos like the references, by measures that are in no loss."""
+"""Saying plainly how near the chosen weights' videos are to the references, by measures that are in no loss."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from trainer.evaluation.scores import LAST
+from trainer.tracking.goals import LAST, PICTURE
+from trainer.tracking.text import number
 
 OUTSIDE = {"judge": "the judge's MMD", "patch_distance": "the patch distance"}
 STANDARD_ERRORS = 2
-
-
-# How far above real clips' score a distance may end. docs/evaluation.md says where these come from.
-FAR = {"judge": 0.25, "patch_distance": 0.05}
-LEAST_MOTION = 0.5  # of the real clips'
+# A grade for each rung of the yardstick that the videos do not fall behind, and one for falling behind them all.
+GRADES = ("like real clips", "near", "rough", "far", "unlike")
+PASSING = GRADES[:2]
+MOTION = 1.5  # how many times more, or less, the videos may change than real clips
 LEAST_AS_CAPTIONED = 0.5
-PLACES = {"": "", "picture/": " that start from a picture", LAST: ", at their end"}
+PLACES = {"": "", PICTURE: " that start from a picture", LAST: ", at their end"}
 
 ScoreMap = Mapping[str, float]
+Yardstick = Sequence[
+    Mapping[str, Any]
+]  # real clips, then ever more blurred: each rung's `side` and `scores` by caption
 
 
-def verdict(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> dict[str, Any]:
-    faults = list(_faults(initial, best, floor))
-    if faults:
-        text = f"The best weights do NOT match the references: {'; '.join(faults)}. Look at the videos before use."
+def verdict(
+    initial: ScoreMap,
+    best: ScoreMap,
+    floor: ScoreMap,
+    yardstick: Yardstick = (),
+    by_caption: Mapping[str, ScoreMap] | None = None,
+) -> dict[str, Any]:
+    name = "judge" if "judge" in best else "patch_distance"
+    if name not in best:
+        return {"ok": False, "grade": GRADES[-1], "table": [], "text": "The best weights' videos are not finite."}
+    faults, table = list(_faults(initial, best, floor)), []
+    moved = f"{OUTSIDE[name]} went from {number(initial.get(name))} to {best[name]:.3g}"
+    if not yardstick:
+        grade, standing = "ungraded", f"{moved}; a grade needs blurred clips, which a run makes when it has data.path"
     else:
-        moves = [
-            f"{OUTSIDE[n]} went from {initial[n]:.3g} to {best[n]:.3g}" for n in OUTSIDE if n in initial and n in best
-        ]
-        text = f"The best weights are near the references by the measures outside the loss: {', and '.join(moves)}."
-    return {"ok": not faults, "text": text}
+        rungs, noise = _rungs(yardstick, "", name), _noise(name, best, floor)
+        grade = _grade(best[name], rungs, noise)
+        standing = f"{moved}, {_beside(grade, yardstick, rungs)}"
+        groups = {c: s for c, s in (by_caption or {}).items() if c and name in s and _rungs(yardstick, c, name)}
+        grades = {c: _grade(s[name], _rungs(yardstick, c, name), noise * len(groups) ** 0.5) for c, s in groups.items()}
+        faults += _faults_by_caption(groups, grades if grade in PASSING else {}, yardstick)
+        if LAST + name in best and grade in PASSING and (end := _grade(best[LAST + name], rungs, noise)) not in PASSING:
+            faults.append(f"they drift, and end {end}, with {OUTSIDE[name]} at {best[LAST + name]:.3g}")
+        coarsest = _rungs(yardstick, "", "patch_distance")[-1] + _noise("patch_distance", best, floor)
+        if name == "judge" and best["patch_distance"] > coarsest:
+            faults.append(f"their colours or grain are off, with a patch distance of {best['patch_distance']:.3g}")
+        table = [["caption", "grade", name, "real clips", *(f"at {r['side']} pixels" for r in yardstick[1:]), "motion"]]
+        for caption, scores in ({"": best} | groups).items():
+            values = (scores[name], *_rungs(yardstick, caption, name), scores.get("motion"))
+            table.append([caption or "all", grades.get(caption, grade), *map(number, values)])
+    is_ok = grade in PASSING and not faults
+    head = "are near the references" if is_ok else "do NOT match the references"
+    head = "are not graded" if not yardstick and not faults else head
+    text = f"The best weights {head}. Grade: {grade}; {'; '.join([standing, *faults])}."
+    return {"ok": is_ok, "grade": grade, "table": table, "text": text + " Look at the videos before use." * (not is_ok)}
+
+
+def _noise(name: str, *scores: ScoreMap) -> float:
+    return STANDARD_ERRORS * math.hypot(*(one.get(f"stderr/{name}", 0.0) for one in scores))
+
+
+def _rungs(yardstick: Yardstick, caption: str, name: str) -> list[float]:
+    values = [rung["scores"].get(caption, {}).get(name) for rung in yardstick]
+    return [] if None in values else values
+
+
+def _grade(value: float, rungs: Sequence[float], noise: float) -> str:
+    """Noise can make videos like real clips, but not carry them past clips that are blurred twice."""
+    limits = [min(rungs[0] + noise, max(rungs[:3])), *rungs[1:], math.inf]
+    return next(grade for grade, limit in zip(GRADES, limits, strict=True) if value <= limit)
+
+
+def _beside(grade: str, yardstick: Yardstick, rungs: Sequence[float]) -> str:
+    place, names = (
+        GRADES.index(grade),
+        ["real clips", *(f"real clips blurred to {r['side']} pixels" for r in yardstick[1:])],
+    )
+    sides = [
+        f"{name} ({value:.3g})" for name, value in list(zip(names, rungs, strict=True))[max(0, place - 1) : place + 1]
+    ]
+    return f"between {sides[0]} and {sides[1]}" if sides[1:] else f"{'behind' if place else 'level with'} {sides[0]}"
+
+
+def _motion_fault(motion: float | None, real: float, where: str) -> Iterator[str]:
+    """Held-out clips score 1 and training clips score `real`. Anything between them is real motion."""
+    if motion is not None and not min(real, 1) / MOTION <= motion <= max(real, 1) * MOTION:
+        yield f"the videos{where} change {motion:.0%} as much as real ones"
 
 
 def _faults(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> Iterator[str]:
-    if "patch_distance" not in best:
-        yield "their videos are not finite"
     for name, label in OUTSIDE.items():
-        if name not in best:
-            continue
-        real = max(floor.get(name, 0.0), 0.0)
-        noise = STANDARD_ERRORS * math.hypot(*(scores.get(f"stderr/{name}", 0.0) for scores in (best, floor)))
-        if best[name] - real > FAR[name]:
-            yield f"{label} is still {best[name]:.3g}, where real clips score {real:.3g}"
-        elif best[name] >= initial.get(name, math.inf) and best[name] - real > noise:
+        is_unreal = name in best and best[name] - max(floor.get(name, 0.0), 0.0) > _noise(name, best, floor)
+        if is_unreal and best[name] >= initial.get(name, math.inf):
             yield f"{label} is {best[name]:.3g}, no nearer than the {initial[name]:.3g} of the start"
-    if best.get("motion", math.inf) < LEAST_MOTION * floor.get("motion", 1.0):
-        yield f"the videos change only {best['motion']:.0%} as much as real ones"
+    yield from _motion_fault(best.get("motion"), floor.get("motion", 1.0), "")
+    yield from _motion_fault(best.get(LAST + "motion"), floor.get("motion", 1.0), ", at their end,")
     for name, share in best.items():
         where, is_shapes, what = name.rpartition("shapes/")
         if is_shapes and where in PLACES and what != "present" and share < LEAST_AS_CAPTIONED:
             yield f"the {what} is as captioned in only {share:.0%} of the videos{PLACES[where]}"
-    for name, label in OUTSIDE.items():
-        if best.get(LAST + name, -math.inf) - max(floor.get(name, 0.0), 0.0) > FAR[name]:
-            yield f"they drift, and {label} ends at {best[LAST + name]:.3g}"
+
+
+def _faults_by_caption(groups: Mapping[str, ScoreMap], grades: Mapping[str, str], yardstick: Yardstick) -> list[str]:
+    faults = [f'those of "{caption[:60]}" are {grade}' for caption, grade in grades.items() if grade not in PASSING]
+    for caption, scores in groups.items():
+        faults += _motion_fault(
+            scores.get("motion"), (_rungs(yardstick, caption, "motion") or [1])[0], f' of "{caption[:60]}"'
+        )
+    return faults[:3] + [f"{len(faults) - 3} more faults of single captions are in the report"] * (len(faults) > 3)
 
 
 def gaming_warning(history: Sequence[Mapping[str, float]]) -> str | None:

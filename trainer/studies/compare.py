@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from trainer.config.commands import Compare
-from trainer.config.identity import matches
+from trainer.config.keys import KERNEL, matches
+from trainer.config.schema import has
 from trainer.errors import UserError
-from trainer.evaluation.goals import badness
 from trainer.storage.files import atomic
 from trainer.storage.run_folder import RunFolder
 from trainer.studies.page import write_comparison
 from trainer.studies.runs import Row, Run
+from trainer.tracking.goals import badness
 from trainer.tracking.plots import Curve, plot
 from trainer.tracking.text import number, text_table
 
-INCIDENTAL = ("run", "wandb", "data.cache")
-KERNEL = ("loss.kernel", "loss.bandwidth*", "loss.prompt*", "encoder", "data", "video")
+INCIDENTAL = ("run", "wandb", "data.cache", "origin")
 SHOWN = ("mmd", "judge", "patch_distance")
 PLOTTED = 10
 
@@ -58,7 +58,7 @@ def compare(options: Compare) -> None:
         _print(groups, columns)
         _write_csv(out / "compare_seeds.csv", groups, columns)
     caveat = ""
-    if metric.startswith("mmd") and any(matches(key, KERNEL) for key in differing):
+    if metric.startswith("mmd") and any(has(key, KERNEL) for key in differing):
         caveat = (
             "These runs have different kernels, so their MMDs do not compare. Rank by metric=patch_distance or judge."
         )

@@ -2,14 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from html import escape
+from collections.abc import Sequence
 from pathlib import Path
 
 from trainer.storage.files import read_json
 from trainer.studies.runs import Run
-from trainer.tracking.meanings import meaning
-from trainer.tracking.pages import grid, save_page, table, video
+from trainer.tracking.pages import save_page
 from trainer.tracking.plots import Curve, bars, plot
 from trainer.tracking.text import number, with_error
 
@@ -33,29 +31,18 @@ def write_comparison(
         for rank, run in enumerate(runs, 1)
     ]
     best = {f"#{rank}": run for rank, run in enumerate(runs[:MOST_SHOWN], 1)}
-    parts = [
-        f'<p class="good">{escape(_verdict(runs, scores))}</p>',
-        *[f'<p class="warning">{escape(caveat)}</p>'] * bool(caveat),
-        table(["rank", *scores, *differing, "state", "run"], rows),
-        *(f"<small>{escape(name)}: {escape(meaning(name))}</small><br>" for name in scores),
-        "<h2>Scores</h2><p>Standard errors leave out the luck of a seed. The dashed line is real clips.</p>",
-        grid({name: _bars(name, best) for name in scores}),
-        "<h2>During training</h2>",
-        grid(
-            {
-                name: plot(
-                    name,
-                    [Curve.of(run.history, name, label) for label, run in best.items()],
-                    runs[0].floor.get(name),
-                    (3.6, 3.2),
-                )
-                for name in scores
-            }
-        ),
-        "<h2>Videos</h2><p>The best weights of each run that has a report. A group shares its prompt and noise.</p>",
-        *_videos(best, differing),
-    ]
-    save_page(path, f"{len(runs)} runs compared", parts)
+    histories = {name: [Curve.of(run.history, name, label) for label, run in best.items()] for name in scores}
+    save_page(
+        path,
+        "compare.html",
+        title=f"{len(runs)} runs compared",
+        verdict=_verdict(runs, scores),
+        caveat=caveat,
+        ranking=[["rank", *scores, *differing, "state", "run"], *rows],
+        bars={name: _bars(name, best) for name in scores},
+        curves={name: plot(name, curves, runs[0].floor.get(name), (3.6, 3.2)) for name, curves in histories.items()},
+        videos=_videos(best, differing),
+    )
 
 
 def _verdict(runs: Sequence[Run], scores: Sequence[str]) -> str:
@@ -76,15 +63,14 @@ def _bars(name: str, runs: dict[str, Run]) -> bytes:
     return bars(name, list(runs), values, errors, next(iter(runs.values())).floor.get(name))
 
 
-def _videos(runs: dict[str, Run], differing: Sequence[str]) -> Iterator[str]:
-    groups: dict[tuple[object, ...], list[str]] = defaultdict(list)
+def _videos(runs: dict[str, Run], differing: Sequence[str]) -> dict[tuple[object, ...], dict[str, Path]]:
+    """By their caption and all that decides their noise, then by title."""
+    groups: dict[tuple[object, ...], dict[str, Path]] = defaultdict(dict)
     for label, run in runs.items():
         notes = run.folder / "samples" / "previews.json"
         title = " ".join([label, *(f"{key}={number(run.settings.get(key))}" for key in differing[:3])])
         for place, note in enumerate(read_json(notes)[:MOST_PROMPTS] if notes.is_file() else []):
             if (file := run.folder / "samples" / "best" / f"{place:02d}.mp4").is_file():
                 noise = (place, note.get("video", 2 * place), *(run.settings.get(key) for key in NOISE))
-                groups[note["caption"], *noise].append(video(title, file))
-    for (caption, *_), cells in groups.items():
-        row = f'<div class="trials">{"".join(cells)}</div>'
-        yield f"<figure><figcaption>{escape(str(caption))}</figcaption>{row}</figure>"
+                groups[note["caption"], *noise][title] = file
+    return groups

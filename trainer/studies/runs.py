@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer.config.identity import flattened
+from trainer.config.keys import flattened
+from trainer.config.migrations import migrated
+from trainer.config.trust import is_at_home
 from trainer.storage.files import read_json
-from trainer.storage.run_folder import RunFolder
+from trainer.storage.run_folder import RunFolder, require_contained
 from trainer.tracking.metrics import MetricsFile
 
 Row = dict[str, Any]
@@ -24,7 +26,8 @@ class Run:
 
     @classmethod
     def read(cls, folder: RunFolder, name: str) -> "Run":
-        state, settings = folder.state(), flattened(folder.config())
+        require_contained(folder.path, own_folders=is_at_home(folder))
+        state, settings = folder.state(), flattened(migrated(folder.config()))
         if state == "finished":
             summary = read_json(folder / "summary.json")
             return cls(name, folder.path, state, settings, summary["best"], summary["floor"], summary["evaluations"])

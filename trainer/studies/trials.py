@@ -10,10 +10,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from trainer.config.checks import check_training
-from trainer.config.identity import NEUTRAL, matches
+from trainer.config.keys import BANK, flattened
 from trainer.config.load import load_config
 from trainer.config.overrides import key_of, quoted
-from trainer.config.schema import Config
+from trainer.config.paths import names_the_run
+from trainer.config.schema import Config, has
+from trainer.config.stages import Programme
 from trainer.errors import UserError
 from trainer.storage.files import short_hash, slug
 from trainer.storage.run_folder import RunFolder
@@ -35,7 +37,7 @@ class Trial:
     def is_finished(self) -> bool:
         """A finished trial counts as unfinished again when train.updates is raised."""
         status = self.folder.status()
-        asked = self.config.last_update(status.get("adaptation", 0))
+        asked = Programme.of(self.config, bool(status.get("adaptation"))).last_update
         return status["state"] == "finished" and status["asked_updates"] >= asked
 
 
@@ -60,7 +62,7 @@ def choices(override: str) -> list[str]:
 
 
 def sweep_folder(named: str | None, overrides: Sequence[str]) -> Path:
-    deciding = sorted(o for o in overrides if not matches(key_of(o), NEUTRAL) or len(choices(o)) > 1)
+    deciding = sorted(o for o in overrides if names_the_run(o) or len(choices(o)) > 1)
     name = f"{slug(' '.join(deciding)) or 'sweep'}-{short_hash(repr(deciding), 6)}"
     return Path(os.path.abspath(named or f"sweeps/{name}"))
 
@@ -76,7 +78,7 @@ def plan_trials(overrides: Sequence[str], folder: Path, ranks: int) -> list[Tria
     trials = []
     for combination in combinations:
         varying = [override for override, axis in zip(combination, axes, strict=True) if len(axis) > 1]
-        deciding = sorted({*varying, *(o for o in combination if not matches(key_of(o), NEUTRAL))})
+        deciding = sorted({*varying, *(o for o in combination if names_the_run(o))})
         name = f"{slug(' '.join(varying)) or 'trial'}-{short_hash(repr(deciding), 6)}"
         own = [f"wandb.group={folder.name}", *combination, f"run.dir={folder / name}".replace("${", "\\${")]
         try:
@@ -90,11 +92,12 @@ def plan_trials(overrides: Sequence[str], folder: Path, ranks: int) -> list[Tria
 
 def check_models(trials: Sequence[Trial]) -> None:
     """The checks that need torch, after the quick ones have passed for every trial."""
-    from trainer.assembly.components import check_components
+
+    from trainer.assembly.blueprint import Blueprint
 
     for trial in trials:
         try:
-            check_components(trial.config)
+            Blueprint(trial.config).verify()
         except UserError as error:
             raise UserError(f"Trial {trial.label or 1}: {error} Nothing was started.") from error
 
@@ -103,9 +106,6 @@ def preparations(trials: Sequence[Trial]) -> list[Trial]:
     """One trial for each distinct need of a bank. Features that they share are still computed once."""
 
     def need(config: Config) -> str:
-        fitted = {"landmarks", "kernel", "bandwidth", "bandwidth_multiples", "prompt_aware", "prompt_bandwidth"}
-        sections = {"data", "video", "codec", "encoder", "judge", "text_encoder", "prompt_encoder", "precision"}
-        shared = config.model_dump_json(include=sections)
-        return shared + config.loss.model_dump_json(include=fitted) + str(config.needs_latents)
+        return repr([item for item in flattened(config.plain()).items() if has(item[0], BANK)])
 
     return list({need(trial.config): trial for trial in trials}.values())

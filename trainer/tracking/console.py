@@ -102,7 +102,7 @@ class _LogFile(logging.FileHandler):
 
 
 @contextmanager
-def _handled_by(handler: logging.Handler) -> Iterator[None]:
+def handled_by(handler: logging.Handler) -> Iterator[None]:
     logger = logging.getLogger("trainer")
     logger.setLevel(logging.DEBUG)
     logger.addHandler(handler)
@@ -113,22 +113,37 @@ def _handled_by(handler: logging.Handler) -> Iterator[None]:
         handler.close()
 
 
+def caveat(text: str) -> None:
+    """A warning about how to read a run's results. It goes into its report and its card too, so it names no path."""
+    logging.getLogger("trainer").warning("%s", text, extra={"is_caveat": True})
+
+
+class Caveats(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "is_caveat"):
+            self.texts.append(record.getMessage())
+
+
 def to_console() -> Any:
-    return _handled_by(_Console() if _is_main() else logging.NullHandler())
+    return handled_by(_Console() if _is_main() else logging.NullHandler())
 
 
 def to_file(file: Path) -> Any:
     file.parent.mkdir(parents=True, exist_ok=True)
     handler = _LogFile(file, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    return _handled_by(handler)
+    return handled_by(handler)
 
 
 class UpdateBar:
     """Counts updates, and moves within each."""
 
     def __init__(self, done: int, total: int, activities: Sequence[str] = ()) -> None:
-        self._bar = bar(total=total, initial=done, bar_format="{desc} |{bar}| {elapsed}<{remaining}")
+        self._bar = bar(total=total, initial=done, bar_format="{desc} |{bar}| {elapsed}")
         self.begin(done + 1, total, activities)
 
     def begin(self, update: int, total: int, activities: Sequence[str]) -> None:

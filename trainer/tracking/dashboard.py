@@ -4,6 +4,7 @@ from typing import Any
 
 from trainer.config.commands import Dashboard
 from trainer.config.schema import Config, EncoderSettings
+from trainer.config.stages import FLOW, objectives_of
 from trainer.errors import UserError
 from trainer.runtime.phases import PHASES
 from trainer.tracking.wandb_run import AXIS, VIDEOS, resolve_mode
@@ -39,7 +40,7 @@ def panels(config: Config) -> dict[str, dict[str, list[str]]]:
     if config.reward:
         trained = {name: [f"reward/{name}"] * bool(reward.weight) for name, reward in config.reward.items()}
         sections["Rewards"] = {name: [*metrics, f"eval/reward/{name}"] for name, metrics in trained.items()}
-    if config.needs_latents:
+    if {FLOW, "continuation"} & objectives_of(config).keys():
         sections["Health"]["continuation"] = ["continuation/loss"]
     return sections
 

@@ -28,7 +28,7 @@ def plot(
     curves: Sequence[Curve],
     floor: float | None = None,
     size: tuple[float, float] = (3.6, 2.5),
-    boundary: int = 0,
+    boundaries: Sequence[int] = (),
     axis: str = "update",
 ) -> bytes:
     figure = Figure(figsize=size, dpi=130, layout="constrained")
@@ -38,7 +38,7 @@ def plot(
         axes.errorbar(curve.updates, curve.values, curve.errors, marker=marker, markersize=3, label=curve.label)
     if floor is not None:
         axes.axhline(floor, color="grey", linestyle="--", linewidth=1)
-    if boundary:
+    for boundary in boundaries:
         axes.axvline(boundary, color="grey", linestyle=":", linewidth=1)
     if any(curve.label for curve in curves):
         for text in figure.legend(loc="outside lower center", fontsize=7, frameon=False, ncols=2).get_texts():

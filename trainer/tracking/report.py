@@ -1,22 +1,30 @@
-"""report.html: one page that needs no other file and no network."""
+"""report.html: the verdict, the videos, the scores and the curves of a run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
 from typing import Any
 
-from trainer.tracking.meanings import meaning
-from trainer.tracking.pages import grid, save_page, table, video
+from trainer.tracking.goals import LAST
+from trainer.tracking.pages import save_page
 from trainer.tracking.plots import Curve, plot
-from trainer.tracking.text import score_rows
+from trainer.tracking.text import is_loss, score_rows
+
+KINDS_OF_PROMPT = {True: "A caption that training also used.", False: "A held-out caption.", None: ""}
+STAGE_SCORES = ("judge", "patch_distance", "motion", "mmd", "last/judge", "last/motion")
 
 
 @dataclass(frozen=True)
 class Sample:
     caption: str
     videos: dict[str, Path]  # by column title
-    nearest_source: str | None
+    stages: dict[str, Path]  # at the start, and at the end of each
+    nearest: str
+    was_trained_on: bool | None  # the caption; None if it is none, or that is not known
+
+    @property
+    def kind(self) -> str:
+        return KINDS_OF_PROMPT[self.was_trained_on]
 
 
 def summary_rows(summary: Mapping[str, Any]) -> list[list[str]]:
@@ -24,69 +32,41 @@ def summary_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     return score_rows({"initial": summary["initial"], best: summary["best"], "real clips": summary["floor"]})
 
 
+def stage_ends(summary: Mapping[str, Any]) -> dict[str, int]:
+    """The evaluated updates to compare, by column title. None for a run of one stage."""
+    scored = {scores["update"] for scores in summary["evaluations"]}
+    ends = {"start": 0} | {f"after {name}": end for name, end in summary["stages"].items()}
+    return {title: end for title, end in ends.items() if end in scored} if len(ends) > 2 else {}
+
+
 def write_report(
-    path: Path, summary: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]], samples: Sequence[Sample]
+    path: Path, summary: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]], samples: Sequence[Sample], codec: Any
 ) -> None:
-    evaluations = summary["evaluations"]
+    evaluations, floor, ends = summary["evaluations"], summary["floor"], list(summary["stages"].values())[:-1]
     scores = [name for name in summary["best"] if not name.startswith(("stderr/", "frechet_", "last/frechet_"))]
     logged = dict.fromkeys(name for row in metrics for name in row)
-    trained = [
-        n
-        for n in logged
-        if n.startswith(("mmd/", "reward/")) or n in ("continuation/loss", "grad_norm", "lr", "time/update")
-    ]
-    boundary = summary["adaptation_updates"]
-    stages = f", of which the first {boundary} adapt, up to the dotted line in the curves" if boundary else ""
-    noise = "on noise that chose no checkpoint"
-    if state := summary.get("unfinished"):
-        noise, stages = "on the noise that chose the best, which flatters it", f"{stages} so far; the run is {state}"
-    header, *rows = summary_rows(summary)
-    parts = [
-        f'<p class="{"good" if summary["verdict"]["ok"] else "warning"}">{escape(summary["verdict"]["text"])}</p>',
-        f"<p>{summary['updates']} updates{stages}. The best weights were chosen by {escape(summary['metric'])}.</p>",
-        *(f'<p class="warning">{escape(warning)}</p>' for warning in summary["warnings"][-1:]),
-        "<h2>Videos</h2><p>Held-out captions. Initial and best start from the same noise.</p>",
-        f'<div class="grid samples">{"".join(map(_sample, samples))}</div>',
-        f"<h2>Scores</h2><p>Against held-out clips, with standard errors, {noise}. "
-        "The last column is what real training clips score.</p>",
-        table(header, rows, [meaning(row[0]) for row in rows]),
-        *_over_time(summary, scores),
-        "<h2>Held-out scores during training</h2><p>The dashed line is real clips.</p>",
-        grid(
-            {
-                name: plot(
-                    name,
-                    [Curve.of(evaluations, name)],
-                    summary["floor"].get(name.removeprefix("last/")),
-                    boundary=boundary,
-                )
-                for name in scores
-            }
-        ),
-        "<h2>Training</h2>",
-        grid({name: plot(name, [Curve.of(metrics, name)], boundary=boundary) for name in trained}),
-    ]
-    save_page(path, path.parent.name, parts)
+    trained = [n for n in logged if is_loss(n) or n in ("lr", "time/update")]
+    by_update, windows = {one["update"]: one for one in evaluations}, summary.get("over_time")
+    stages = score_rows({f"{title} ({end})": by_update[end] for title, end in stage_ends(summary).items()})
 
+    def over_time(name: str) -> bytes:
+        curves = [Curve.of(rows, name, label, by="frame") for label, rows in (windows or {}).items()]
+        return plot(name, curves, floor.get(name), axis="last frame of the window")
 
-def _over_time(summary: Mapping[str, Any], scores: Sequence[str]) -> list[str]:
-    if not (windows := summary.get("over_time")):
-        return []
-
-    def drawn(name: str) -> bytes:
-        curves = [Curve.of(rows, name, label, by="frame") for label, rows in windows.items()]
-        return plot(name, curves, summary["floor"].get(name), axis="last frame of the window")
-
-    shown = [name for name in scores if name in windows["best"][-1]]
-    return [
-        "<h2>Drift</h2><p>Each window of the long videos, scored by itself.</p>",
-        grid({n: drawn(n) for n in shown}),
-    ]
-
-
-def _sample(sample: Sample) -> str:
-    cells = (video(title, file) for title, file in sample.videos.items())
-    name = escape(Path(sample.nearest_source or "").name)
-    nearest = f"<small>Nearest training clip to the best: {name}</small>" if name else ""
-    caption = f"<figcaption>{escape(sample.caption)}<br>{nearest}</figcaption>"
-    return f'<figure><div class="row">{"".join(cells)}</div>{caption}</figure>'
+    save_page(
+        path,
+        "report.html",
+        title=path.parent.name,
+        summary=summary,
+        unfinished=summary.get("unfinished"),
+        samples=samples,
+        codec=codec,
+        scores=summary_rows(summary),
+        grades=summary["verdict"]["table"],
+        stages=stages[1:] and [stages[0], *(row for row in stages if row[0] in (*STAGE_SCORES, summary["metric"]))],
+        drift={name: over_time(name) for name in scores if windows and name in windows["best"][-1]},
+        held_out={
+            n: plot(n, [Curve.of(evaluations, n)], floor.get(n.removeprefix(LAST)), boundaries=ends) for n in scores
+        },
+        training={name: plot(name, [Curve.of(metrics, name)], boundaries=ends) for name in (*trained, "grad_norm")},
+    )

@@ -31,11 +31,16 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def update_line(row: Mapping[str, Any], last: int, seconds_left: float) -> str:
+def is_loss(name: str) -> bool:
+    is_gauge = name.startswith(("time/", "memory/"))
+    return name.startswith(("mmd/", "reward/")) or (name.endswith("/loss") and not is_gauge)
+
+
+def update_line(row: Mapping[str, Any], last: int, seconds_left: float, is_last_stage: bool) -> str:
     """One update's losses, gradient norm, seconds, memory and the time left."""
-    losses = [f"{n} {number(v)}" for n, v in row.items() if n.startswith(("mmd/", "reward/", "continuation/loss"))]
+    losses = [f"{n} {number(v)}" for n, v in row.items() if is_loss(n)]
     memory = max((value for name, value in row.items() if name.startswith("memory/")), default=0.0)
     parts = [*losses, f"grad_norm {number(row['grad_norm'])}", f"{row['time/update']:.1f} s", f"{memory:.1f} GB"]
-    stage = " adapting" * (row.get("stage") == "adapt")
-    left = f", {duration(seconds_left)} left{' in this stage' * bool(stage)}"
+    stage = f" {row['stage']}" if "stage" in row else ""
+    left = f", {duration(seconds_left)} left{' in this stage' * (not is_last_stage)}"
     return f"update {row['update']}/{last}{stage}: {', '.join(parts)}{left}"

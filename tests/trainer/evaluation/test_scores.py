@@ -16,12 +16,11 @@ from trainer.assembly.generator import initial_weights
 from trainer.assembly.job import build_job
 from trainer.bank.catalogue import Clip, preview_places
 from trainer.bank.corpus import with_pictures
-from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.writing import write_mp4
 from trainer.evaluation import measures
-from trainer.evaluation.goals import HIGHER, LIKE_REAL, LOWER, badness
 from trainer.evaluation.verdict import gaming_warning
 from trainer.runtime.ranks import Ranks
-from trainer.tracking.meanings import meaning
+from trainer.tracking.goals import HIGHER, LIKE_REAL, LOWER, badness, meaning
 
 
 def scores(*arguments):

@@ -1,40 +1,100 @@
 import json
+from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
-from tests.helpers import train_smoke
+from scripts import export
+from tests.helpers import CPU, smoke_config, train_smoke
+from trainer.assembly.job import build_job
+from trainer.assembly.preflight import Preflight
+from trainer.bank.blurred import blurred
+from trainer.bank.corpus import CHANGES, PATCHES
+from trainer.data.video.reading import to_pixels
+from trainer.data.video.writing import write_mp4
+from trainer.evaluation.scores import Population
 from trainer.evaluation.verdict import verdict
+from trainer.runtime.ranks import Ranks
 
-FLOOR = {"judge": 0.003, "patch_distance": 0.003, "motion": 1.0, "stderr/judge": 0.003}
-START = {"judge": 0.2, "patch_distance": 0.02, "motion": 1.1}
-GOOD = {"judge": 0.05, "patch_distance": 0.005, "motion": 1.0, "stderr/judge": 0.005, "shapes/direction": 0.99}
+SCENES = {"bricks": (1.0, 0.4, 0.2), "water": (0.2, 0.5, 1.0)}
+
+
+def pan(scene, seed):
+    """Four frames of a pan over fine and coarse detail."""
+    random = np.random.RandomState(seed)
+    detail = 0.6 * (random.rand(32, 36) > 0.5) + 0.4 * np.kron(random.rand(8, 9), np.ones((4, 4)))
+    return np.stack([255 * detail[:, shift : shift + 32, None] * SCENES[scene] for shift in range(4)]).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory):
+    """The verdict on new clips of the set, after some harm is done to them."""
+    folder = tmp_path_factory.mktemp("pans")
+    (folder / "clips").mkdir()
+    for seed, scene in enumerate(list(SCENES) * 40):
+        write_mp4(folder / f"clips/{seed}.mp4", [pan(scene, seed)], 8, quality=0)
+        (folder / f"clips/{seed}.txt").write_text(scene)
+    sizes = ["video={height:32,width:32}", "data.held_out=0.4", "encoder@judge=[texture]"]
+    flight = Preflight(smoke_config(f"data.path={folder}/clips", f"data.cache={folder}/bank", *sizes), Ranks(CPU))
+    job = build_job(flight.for_training())
+    scorer, captions = job.evaluator.scorer, list(SCENES) * 20
+    real = to_pixels([pan(scene, 100 + seed) for seed, scene in enumerate(captions)], CPU)
+
+    def scores(videos):
+        features = job.frozen.extractor({"pixels": videos}, [], [*scorer.spaces, CHANGES, PATCHES])
+        columns = {entry: features[entry].flatten(1) for entry in scorer.spaces}
+        rest = (captions, None, -1 - torch.arange(len(videos)), {})
+        return scorer(Population(columns, features[CHANGES][..., 0], features[PATCHES], *rest), with_captions=True)
+
+    start, floor, yardstick = scores(0 * real).flat(), scorer.floor(40).flat(), scorer.yardstick(job.prepared.blurred)
+
+    def judge(harm):
+        found = scores(harm(real.clone()).clamp(0, 1))
+        return verdict(start, found.flat(), floor, yardstick, found.by_caption)
+
+    return judge
+
+
+def test_real_clips_pass_and_the_grade_falls_with_blur(judged):
+    assert [judged(lambda videos: videos)[key] for key in ("ok", "grade")] == [True, "like real clips"]
+    found = [judged(lambda videos, side=side: blurred(videos, side)) for side in (12, 6)]
+    assert [(one["ok"], one["grade"]) for one in found] == [(False, "rough"), (False, "far")]
+    assert "between real clips blurred to 16 pixels" in found[0]["text"]
 
 
 @pytest.mark.parametrize(
-    ("changed", "fault"),
+    ("harm", "fault"),
     [
-        ({"judge": 0.21}, "the judge's MMD is 0.21, no nearer than the 0.2 of the start"),
-        ({"judge": 0.6}, "the judge's MMD is still 0.6"),
-        ({"patch_distance": 0.11}, "the patch distance is still 0.11"),
-        ({"motion": 0.2}, "change only 20% as much"),
-        ({"shapes/direction": 0.1}, "the direction is as captioned in only 10%"),
+        (lambda videos: videos + 0.2 * torch.tensor([1, -1, 1, -1]).view(4, 1, 1), "% as much as real ones"),
+        (lambda videos: videos[:, :, :1].expand_as(videos), "change 0% as much"),
+        (lambda videos: blurred(videos, 2) + torch.tensor([0.8, 0.3, -1]).view(3, 1, 1, 1), "Grade: unlike"),
+        (
+            lambda videos: videos.index_copy(0, torch.arange(1, 40, 2), videos[1::2, :, :1].expand(-1, -1, 4, -1, -1)),
+            '"water" change 0%',
+        ),
+        (lambda videos: videos.roll(1, 0), 'those of "bricks" are'),
     ],
+    ids=["flickering", "frozen", "wrecked", "one caption frozen", "captions swapped"],
 )
-def test_each_fault_is_named(changed, fault):
-    said = verdict(START, GOOD | changed, FLOOR)
+def test_harm_is_named(judged, harm, fault):
+    said = judged(harm)
     assert not said["ok"]
     assert fault in said["text"]
 
 
-def test_it_is_quiet_on_a_good_run_and_on_a_start_that_was_already_real():
-    assert verdict(START, GOOD, FLOOR)["ok"]
-    assert verdict(FLOOR, FLOOR | {"judge": 0.004}, FLOOR)["ok"]
-    assert not verdict(START, {}, FLOOR)["ok"]
+def test_no_scores_and_no_yardstick_give_no_pass():
+    scores = {"judge": 0.004, "patch_distance": 0.003, "motion": 1.0}
+    assert not verdict(scores, {}, scores)["ok"]
+    assert [verdict({}, scores, scores)[key] for key in ("ok", "grade")] == [False, "ungraded"]
 
 
-def test_a_wreck_is_called_one_in_the_last_line_the_report_and_the_summary(bank, capsys):
-    run = train_smoke("run", bank, "train.updates=1")
-    said = json.loads((run / "summary.json").read_text())["verdict"]
+def test_a_wreck_and_its_caveats_are_in_the_console_the_report_and_the_card(bank, capsys):
+    run = train_smoke("run", bank, "train.updates=1", "loss.bandwidth=0.3")
+    said, printed = json.loads((run / "summary.json").read_text())["verdict"], capsys.readouterr().out
     assert not said["ok"]
-    assert capsys.readouterr().out.splitlines()[-1] == f"warning: {said['text']}"
-    assert '<p class="warning">The best weights do NOT match' in (run / "report.html").read_text()
+    assert printed.splitlines()[-1] == f"warning: {said['text']}"
+    export.main(["source=run", "out=sent"])
+    for text in (printed, (run / "report.html").read_text(), Path("sent/README.md").read_text()):
+        assert "do NOT match" in text
+        assert "so unlike the references" in text
