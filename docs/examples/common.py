@@ -7,7 +7,7 @@ import av
 import numpy as np
 
 from trainer.data.video.decoding import Frames
-from trainer.data.video.mp4 import write_mp4
+from trainer.data.video.writing import write_mp4
 from trainer.storage.files import read_json_lines
 
 FRAMES, SIDE, FPS = 8, 32, 16

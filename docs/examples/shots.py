@@ -13,8 +13,8 @@ from footage import SCENES
 from PIL import Image
 
 from trainer.data.video.footage import Footage
-from trainer.data.video.mp4 import write_mp4
 from trainer.data.video.reading import read_timeline
+from trainer.data.video.writing import write_mp4
 
 # The first frames of later shots, model-labelled from pictures of the frames.
 CUTS = {"bikes.mp4": {30, 76, 137, 187, 242}, "Megamind.avi": {98, 154, 200}} | {name: set() for name in SCENES}
