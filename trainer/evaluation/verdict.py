@@ -34,10 +34,10 @@ def verdict(
         return {"ok": False, "grade": GRADES[-1], "table": [], "text": "The best weights' videos are not finite."}
     faults, table = list(_faults(initial, best, floor)), []
     moved = f"{OUTSIDE[name]} went from {number(initial.get(name))} to {best[name]:.3g}"
-    if not yardstick:
+    if not (rungs := _rungs(yardstick, "", name)):
         grade, standing = "ungraded", f"{moved}; a grade needs blurred clips, which a run makes when it has data.path"
     else:
-        rungs, noise = _rungs(yardstick, "", name), _noise(name, best, floor)
+        noise = _noise(name, best, floor)
         grade = _grade(best[name], rungs, noise)
         standing = f"{moved}, {_beside(grade, yardstick, rungs)}"
         groups = {c: s for c, s in (by_caption or {}).items() if c and name in s and _rungs(yardstick, c, name)}
@@ -54,7 +54,7 @@ def verdict(
             table.append([caption or "all", grades.get(caption, grade), *map(number, values)])
     is_ok = grade in PASSING and not faults
     head = "are near the references" if is_ok else "do NOT match the references"
-    head = "are not graded" if not yardstick and not faults else head
+    head = "are not graded" if not rungs and not faults else head
     text = f"The best weights {head}. Grade: {grade}; {'; '.join([standing, *faults])}."
     return {"ok": is_ok, "grade": grade, "table": table, "text": text + " Look at the videos before use." * (not is_ok)}
 

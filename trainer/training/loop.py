@@ -151,8 +151,9 @@ class Loop:
 
     def measure_real_clips(self) -> None:
         progress, evaluator = self.state.progress, self.job.evaluator
-        if not progress.floor:
-            progress.floor = evaluator.scorer.floor(evaluator.videos).flat()
+        is_judge_new = any(f"judge/{entry}" not in progress.floor for entry in evaluator.scorer.judges)
+        if not progress.floor or is_judge_new:
+            progress.floor, progress.yardstick = evaluator.scorer.floor(evaluator.videos).flat(), []
         if not progress.yardstick and self.job.prepared.blurred:
             progress.yardstick, self.unsaved = evaluator.scorer.yardstick(self.job.prepared.blurred), True
 
