@@ -31,8 +31,10 @@ def plot(
     boundaries: Sequence[int] = (),
     axis: str = "update",
 ) -> bytes:
-    figure = Figure(figsize=size, dpi=130, layout="constrained")
-    axes = figure.subplots()
+    has_legend = any(curve.label for curve in curves)
+    # A fitted layout draws everything twice, and a report has dozens of plots.
+    figure = Figure(figsize=size, dpi=130, layout="constrained" if has_legend else None)
+    axes = figure.subplots() if has_legend else figure.add_axes((0.18, 0.17, 0.79, 0.72))
     for curve in curves:
         marker = "o" if len(curve.updates) < 30 else None
         axes.errorbar(curve.updates, curve.values, curve.errors, marker=marker, markersize=3, label=curve.label)
@@ -40,11 +42,12 @@ def plot(
         axes.axhline(floor, color="grey", linestyle="--", linewidth=1)
     for boundary in boundaries:
         axes.axvline(boundary, color="grey", linestyle=":", linewidth=1)
-    if any(curve.label for curve in curves):
+    if has_legend:
         for text in figure.legend(loc="outside lower center", fontsize=7, frameon=False, ncols=2).get_texts():
             text.set_parse_math(False)  # a $ in a user's override is not mathematics
-    axes.set_title(title, fontsize=10, parse_math=False)
+    axes.set_title(title, fontsize=10, parse_math=False, y=1)
     axes.set_xlabel(axis, fontsize=8)
+    axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.tick_params(labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
