@@ -10,7 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from trainer.config.compose import Composed, Composition, explained, links_in, resolved
-from trainer.config.keys import assign, matches, section
+from trainer.config.keys import assign, flattened, matches, section
 from trainer.config.migrations import migrated
 from trainer.config.overrides import SOME_OF, chosen_values, group_of, is_plain, key_of, last_text, value_of, values_of
 from trainer.config.paths import absolute, make_absolute, run_folder
@@ -129,9 +129,8 @@ def _values(composed: Composed, overrides: Sequence[str], automatic: str) -> dic
     make_absolute(values)
     choices = sorted(o for o in overrides if not is_plain(o) and not key_of(o).startswith(("hydra", "--")))
     choices += [short_hash(text) for text in composed.own_choices]
-    return values | {
-        "origin": {"chosen": sorted(typed | composed.own_keys), "choices": choices, "links": links_in(tree)}
-    }
+    links = [link for link in links_in(tree) if link[0] in flattened(values)]
+    return values | {"origin": {"chosen": sorted(typed | composed.own_keys), "choices": choices, "links": links}}
 
 
 @contextmanager

@@ -64,9 +64,8 @@ class Source:
         if stored and (run.exists or not is_new):
             assign(stored, "run.dir", str(_run_around(name).path))
             config = stored_config(stored, overrides, builds, doubtful)
-            if idle := [
-                key for key in differences(flattened(stored), flattened(config.plain())) if matches(key, TRAINING_ONLY)
-            ]:
+            changed = differences(flattened(stored), flattened(config.plain()))
+            if idle := [key for key in changed if matches(key, TRAINING_ONLY) and key not in dict(config.origin.links)]:
                 raise UserError(f"{idle[0]} is a setting of training, and would change nothing here. Leave it out.")
         else:
             config = load_config([*["experiment=wan_1_3b"] * (not is_new), *overrides, "run.dir=runs/.none"])
