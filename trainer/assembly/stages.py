@@ -78,7 +78,9 @@ class Steps:
 
     def _trainable(self, module: nn.Module, ema: float | None = None, **optimizer: Any) -> Trainable:
         config, student = self.config, self.pipeline.student
-        module = sharded(module.to(student.device, student.dtype), config, student.ranks)
+        for tensor in (*module.parameters(), *module.buffers()):  # `to` cannot move the planner's fake tensors
+            tensor.data = tensor.data.to(student.device, student.dtype if tensor.is_floating_point() else None)
+        module = sharded(module, config, student.ranks)
         network = Sharded(module, student.ranks, student.precision, student.fsdp)
         rates = validated(Rates, config.optimizer.model_dump() | optimizer)
         average = None if ema is None else Ema(network, ema, 1, home(config, network.device, "ema"))

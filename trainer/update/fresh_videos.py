@@ -129,3 +129,4 @@ class FreshVideos(Objective):
     def discard(self) -> None:
         if self._cache is not None:
             self._cache.discard()
+        self._cache = None
