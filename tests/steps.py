@@ -14,14 +14,26 @@ SEVERAL_ENCODERS = [
 ]
 
 
+def job_and_steps(config, ranks=None):
+    flight = Preflight(config, ranks or Ranks(CPU)).for_training()
+    job = build_job(flight)
+    return job, job.steps(flight.weights)
+
+
+def main_step(steps):
+    return steps.of(Programme.of(steps.config, adapts=False).main)
+
+
+def smoke_job(*overrides):
+    return build_job(Preflight(smoke_config(*overrides), Ranks(CPU)).for_preparing())
+
+
 def smoke_steps(bank, *overrides, ranks=None):
-    flight = Preflight(smoke_config(f"data.cache={bank}", *overrides), ranks or Ranks(CPU)).for_training()
-    return build_job(flight).steps(flight.weights)
+    return job_and_steps(smoke_config(f"data.cache={bank}", *overrides), ranks)[1]
 
 
 def smoke_step(bank, *overrides, ranks=None):
-    steps = smoke_steps(bank, *overrides, ranks=ranks)
-    return steps.of(Programme.of(steps.config, adapts=False).main)
+    return main_step(smoke_steps(bank, *overrides, ranks=ranks))
 
 
 def student_of(step):

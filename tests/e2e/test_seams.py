@@ -15,7 +15,6 @@ from safetensors.torch import load_file
 import train
 from scripts import plan
 from tests import oracles
-from tests.clips import read_all
 from tests.helpers import (
     CPU,
     FLOAT64,
@@ -28,10 +27,12 @@ from tests.helpers import (
     refusal,
     relative_error,
     smoke,
+    smoke_config,
     train_smoke,
 )
 from tests.steps import raw_gradient, smoke_step, student_of
 from trainer.checkpoint.store import CheckpointStore
+from trainer.data.video.reading import read_whole
 from trainer.networks.drift import Drift
 from trainer.runtime.ranks import Ranks
 from trainer.update.gradients import GradientSet
@@ -90,7 +91,7 @@ def test_replay_follows_given_frames(bank):
 
 
 def test_the_input_reaches_adaptation_a_resumed_run_and_the_api(bank, capsys):
-    settings = [*STEERED, "adapt={when:always,updates:2,clips:4}"]
+    settings = [*STEERED, "adapt={when:always,updates:2,clips:4}", "eval.every=1"]
     train_smoke("run", bank, *settings, "train.updates=3")
     assert_same_run(train_smoke("run", bank, *settings), train_smoke("whole", bank, *settings))
     model, still = reelmatch.load("run", overrides=STEERED[:1]), np.zeros((4, 2))
@@ -115,7 +116,8 @@ def test_a_codec_is_fitted_on_training_clips_once_goes_on_after_a_stop_and_trave
     with pytest.raises(SystemExit):
         train_smoke("run", "bank", CENTRED)
     runs = [train_smoke(name, "bank", CENTRED, "train.updates=1") for name in ("run", "second")]
-    clips = [read_all(clip["source"]) for clip in read_lines("bank/clips.jsonl") if clip["split"] == "train"]
+    sources = [Path(clip["source"]) for clip in read_lines("bank/clips.jsonl") if clip["split"] == "train"]
+    clips = [read_whole(source, smoke_config().video) for source in sources]
     assert len(steps) == len(clips)
     carried = [load_file(run / "export/best/codec.safetensors") for run in runs]
     assert float(carried[0]["centre"]) == pytest.approx(np.mean(clips) / 255, rel=1e-4)

@@ -16,7 +16,6 @@ from scripts import export, generate, prepare, teacher
 from tests import oracles
 from tests.clips import read_all, shape_folder
 from tests.helpers import (
-    CPU,
     FLOAT64,
     ROOT,
     assert_identical,
@@ -30,14 +29,12 @@ from tests.helpers import (
     train_smoke,
 )
 from tests.small_models import encoder_overrides
-from trainer.assembly.generator import initial_weights
-from trainer.assembly.job import build_job
+from tests.steps import job_and_steps, main_step
 from trainer.config.load import load_config
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
 from trainer.data.video.reading import to_frames
 from trainer.data.video.writing import write_mp4
-from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeding import derive
 
 
@@ -52,6 +49,7 @@ def sizes(small_models, tmp_path_factory):
     save_file(tiny, small_models / "taew2_2.safetensors")
     return [
         *(f"wan={small_models}/wan", f"generator.checkpoint={small_models}/wan", "run.dir=run", "run.threads=1"),
+        "adapt.when=never",
         *(f"data.path={shape_folder(folder / 'clips', range(10), frames=21)}", f"data.cache={folder}/bank"),
         *("video={frames:21,height:16,width:16,fps:8}", "eval={videos:4,previews:1}", "wandb.mode=disabled"),
         *(f"judge.resnet50.model={small_models}/resnet50", "judge.resnet50={layers:[2],frames:2,size:32}"),
@@ -94,7 +92,7 @@ def test_wan_1_3b_on_two_ranks_from_clips_to_videos(small_models, sizes):
         (["experiment=direct", "continuation.clips=2"], ["videomae_v2", "wan_latent"]),
         (["experiment=wan_1_3b_two_encoders", "sampler=two_step", "codec.gradient=exact"], ["vjepa2", "videomae_v2"]),
         (["experiment=wan_14b", "encoder=[wan_latent]"], ["wan_latent"]),
-        (["experiment=wan_1_3b_image", "encoder=[vjepa2]", "adapt.when=never", "codec.gradient=exact"], ["vjepa2"]),
+        (["experiment=wan_1_3b_image", "encoder=[vjepa2]", "codec.gradient=exact"], ["vjepa2"]),
         (
             ["experiment=wan_1_3b_long", "continuation.clips=2", "long.frames=69", "sampler={window:7,sink:1,span:8}"],
             ["videomae_v2", "wan_latent"],
@@ -120,9 +118,7 @@ def test_other_recipes_run(small_models, sizes, overrides, names):
     arguments += ["loss.bandwidth=100", "batch={population:2,gradient:2,exit_groups:1}"]
     train.main(arguments)
     (row,) = metrics("run")
-    config = load_config(arguments)
-    weights = initial_weights(config)
-    fresh = build_job(config, Ranks(CPU), weights).stages(weights).main().objectives[0]
+    fresh = main_step(job_and_steps(load_config(arguments))[1]).objectives[0]
     wanted = oracles.one_graph_gradient(fresh, 1, range(2))
     norm = sum(float(gradient.square().sum()) for gradient in wanted.values()) ** 0.5
     assert row.get("continuation/mmd_grad_norm", row["grad_norm"]) == pytest.approx(norm, rel=1e-4)

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import train
+from tests.clips import read_all
 from tests.helpers import read_lines, refusal, smoke, train_smoke
 from trainer.data.video.writing import write_mp4
 
@@ -24,11 +25,16 @@ def films(rate, names=range(12)):
         )
 
 
+def assert_no_frame_repeats(run):
+    previews = [read_all(file).astype(int) for file in (run / "samples/reference").glob("*.mp4")]
+    assert min(np.abs(np.diff(frames, axis=0)).mean((1, 2, 3)).min() for frames in previews) > 20
+
+
 def test_a_small_recipe_follows_slow_footage():
     films(5)
     run = train_smoke("run", "bank", *SETTINGS, "data.frame_rate=follow")
     assert yaml.safe_load((run / "config.yaml").read_text())["video"]["fps"] == 5
-    assert all(np.diff(clip["frames"]).tolist() == [1, 1, 1] for clip in read_lines("bank/clips.jsonl"))
+    assert_no_frame_repeats(run)
     train_smoke("run", "bank", *SETTINGS, "data.frame_rate=follow", "train.updates=1")
     assert json.loads((run / "summary.json").read_text())["updates"] == 1
 
@@ -36,8 +42,8 @@ def test_a_small_recipe_follows_slow_footage():
 @pytest.mark.parametrize("fixing", [["data.frame_rate=fixed"], ["data.frame_rate=follow", "video.fps=8"]])
 def test_at_a_fixed_rate_slow_footage_is_rejected_with_the_reason(capsys, fixing):
     films(5)
-    assert "12 too slow" in refusal(capsys, train.main, smoke("run", "bank", *SETTINGS, *fixing))
+    assert "36 too slow" in refusal(capsys, train.main, smoke("run", "bank", *SETTINGS, *fixing))
     films(8, range(12, 24))
     train_smoke("run", "bank", *SETTINGS, *fixing)
-    assert {row["reason"] for row in read_lines("bank/rejected.jsonl")} == {"too slow"}
-    assert all(len(set(clip["frames"])) == 4 for clip in read_lines("bank/clips.jsonl"))
+    assert {row["kind"] for row in read_lines("bank/rejected.jsonl")} == {"too slow"}
+    assert_no_frame_repeats(Path("run"))

@@ -8,9 +8,9 @@ from scripts import prepare
 from tests import oracles
 from tests.clips import shape_folder
 from tests.helpers import CPU, flip_byte, read_lines, refusal, smoke_config, train_smoke
-from trainer.assembly.frozen import build_frozen
 from trainer.assembly.job import prepare_bank
-from trainer.bank import extract, summary
+from trainer.assembly.preflight import Preflight
+from trainer.bank import extract, kernel_fit, summary
 from trainer.bank.folder import Bank
 from trainer.bank.prepare import Preparation
 from trainer.data.video.decoding import UnusableError
@@ -42,7 +42,7 @@ def encoded(monkeypatch):
 
 def prepared(*overrides):
     config = smoke_config(*OWN[1:], *overrides)
-    return prepare_bank(config, Ranks(CPU), build_frozen(config, CPU))
+    return prepare_bank(Preflight(config, Ranks(CPU)).for_preparing())
 
 
 def everything(result):
@@ -179,14 +179,14 @@ def test_the_summary_out_of_core_equals_the_formulas(tmp_path):
     for key, row in zip(keys, rows, strict=True):
         store.put(key, row)
     store.flush()
-    assert summary.block_rows(300, 40, 5, 100_000) == 3
+    assert kernel_fit.block_rows(300, 40, 5, 100_000) == 3
     fits = []
     for limit in (100_000, 10**9):
         source, recipe = (
-            summary.Rows(store, keys[:34], keys[34:], lambda places: prompts[places]),
-            summary.Recipe(5, 0.7, (1.0,), 1.0),
+            kernel_fit.Rows(store, keys[:34], keys[34:], lambda places: prompts[places]),
+            kernel_fit.Recipe(5, 0.7, (1.0,), 1.0),
         )
-        summary.fit_summary(tmp_path / str(limit), source, recipe, limit, CPU)
+        kernel_fit.fit_summary(tmp_path / str(limit), source, recipe, limit, CPU)
         fitted = summary.Summary(tmp_path / str(limit))
         space = fitted.space(Ranks(CPU), torch.float64)
         fits.append(fitted.target(space, 0.0, 1.0, CPU))

@@ -15,9 +15,9 @@ from models.text import captioner, transformer
 from scripts import prepare
 from tests import oracles
 from tests.clips import shape_folder
-from tests.helpers import CPU, FLOAT64, metrics, read_lines, refusal, smoke, smoke_config, train_smoke
-from trainer.assembly.job import build_job
-from trainer.bank import captions, summary
+from tests.helpers import CPU, FLOAT64, metrics, read_lines, refusal, smoke, train_smoke
+from tests.steps import smoke_job
+from trainer.bank import captions, kernel_fit, summary
 from trainer.data import shapes
 from trainer.data.draws import draw_clips
 from trainer.data.video.reading import to_pixels
@@ -30,7 +30,7 @@ MIX = "data.mix=[{path: few, weight: 3}, {path: many, weight: 1}]"
 
 
 def job_of(*overrides):
-    return build_job(smoke_config("data.cache=bank", *overrides), Ranks(CPU), None)
+    return smoke_job("data.cache=bank", *overrides)
 
 
 @pytest.fixture
@@ -177,7 +177,7 @@ def test_a_real_captioner_sees_the_colour():
 
 @pytest.mark.parametrize("mixed", [False, True])
 def test_past_the_sample_the_rest_is_streamed(tmp_path, monkeypatch, mixed):
-    monkeypatch.setattr(summary, "SAMPLE", 100)
+    monkeypatch.setattr(kernel_fit, "SAMPLE", 100)
     rows = (3 * torch.randn(8, 20)[torch.arange(520) % 8] + torch.randn(520, 20)).double()
     prompts, store, keys = torch.randn(520, 3), TensorStore(tmp_path / "rows"), [str(n) for n in range(520)]
     for key, row in zip(keys, rows, strict=True):
@@ -188,8 +188,8 @@ def test_past_the_sample_the_rest_is_streamed(tmp_path, monkeypatch, mixed):
         raw = 1.0 + 4 * (np.arange(count) % 8 == 0) * mixed
         return raw / raw.sum()
 
-    source = summary.Rows(store, keys[:500], keys[500:], lambda places: prompts[places], shares)
-    summary.fit_summary(tmp_path / "fit", source, summary.Recipe(16, 1.0, (1.0,), 3.0), 400_000, CPU)
+    source = kernel_fit.Rows(store, keys[:500], keys[500:], lambda places: prompts[places], shares)
+    kernel_fit.fit_summary(tmp_path / "fit", source, kernel_fit.Recipe(16, 1.0, (1.0,), 3.0), 400_000, CPU)
     fitted = summary.Summary(tmp_path / "fit")
     space = fitted.space(Ranks(CPU), torch.float64)
     target, points = fitted.target(space, 0.0, 1.0, CPU), oracles.joint(space.points(rows, prompts))
@@ -204,7 +204,7 @@ def test_past_the_sample_the_rest_is_streamed(tmp_path, monkeypatch, mixed):
 
 
 def test_scratch_space_and_the_clips_that_scoring_reads_stop_growing(monkeypatch):
-    recipe = [(1000, summary.Recipe(256, 1.0, (1.0,), 1.0))]
-    assert summary.summary_bytes(recipe, 10**6) == summary.summary_bytes(recipe, 20_000) < 10**9
+    recipe = [(1000, kernel_fit.Recipe(256, 1.0, (1.0,), 1.0))]
+    assert kernel_fit.summary_bytes(recipe, 10**6) == kernel_fit.summary_bytes(recipe, 20_000) < 10**9
     monkeypatch.setattr(scores, "MOST_SEARCHED", 5)
     assert max(job_of().evaluator.scorer.floor(18).nearest) < 5

@@ -113,9 +113,8 @@ def test_a_stored_config_is_neither_interpolated_nor_trusted():
     stored["codec"]["_target_"] = "subprocess.Popen"
     with pytest.raises(UserError, match="outside code"):
         stored_config(stored, [])
-    stored["codec"]["_target_"] = "models.hub.Path"
     with pytest.raises(UserError, match="not a class defined in"):
-        Blueprint(stored_config(stored, [])).verify()
+        Blueprint(stored_config(stored, ["codec._target_=models.hub.Path"])).verify()
 
 
 def test_own_experiments_and_printing_the_config(tmp_path, capsys):

@@ -37,7 +37,10 @@ def test_a_moved_default_is_named_and_not_used_unless_the_user_types_it():
 
 def test_an_edit_to_ones_own_yaml_counts_and_so_does_a_line_taken_out(tmp_path):
     (file := tmp_path / "experiment/mine.yaml").parent.mkdir()
-    head, command = "# @package _global_\ndefaults: [smoke]\n", [f"--config-dir={tmp_path}", "experiment=mine"]
+    head, command = (
+        "# @package _global_\ndefaults: [smoke]\n",
+        [f"hydra.searchpath=['file://{tmp_path}']", "experiment=mine"],
+    )
     file.write_text(head + "seed: 7\nema: {start: 3}\n")
     leave_run(command, ema__decay=0.25)
     file.write_text(head + "seed: 8\ntrain: {anchor: 2}\n")
@@ -78,6 +81,6 @@ def test_settings_from_a_later_release_are_refused(finished_run, bank, capsys):
 
 def test_the_list_of_shipped_files_and_the_reference_of_keys_are_current():
     files = [file.relative_to(ROOT / "conf").with_suffix("").as_posix() for file in (ROOT / "conf").rglob("*.yaml")]
-    assert sorted(shipped_files()) == sorted(name for name in files if not name.startswith("accelerate/"))
+    assert sorted(shipped_files()) == sorted(files)
     assert (ROOT / "docs/keys.md").read_text() == manual.as_markdown(), "run make docs"
     assert (ROOT / "docs/scores.md").read_text() == goals.as_markdown(), "run make docs"

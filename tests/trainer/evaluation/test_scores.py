@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,16 +12,14 @@ from models.rollout import joined
 from scripts import evaluate
 from tests import oracles
 from tests.clips import read_all, shape_folder
-from tests.helpers import CPU, read_lines, smoke_config, train_smoke
-from trainer.assembly.generator import initial_weights
-from trainer.assembly.job import build_job
+from tests.helpers import read_lines, smoke_config, train_smoke
+from tests.steps import job_and_steps, smoke_job
 from trainer.bank.catalogue import Clip, preview_places
 from trainer.bank.corpus import with_pictures
 from trainer.data.video.writing import write_mp4
 from trainer.evaluation import measures
 from trainer.evaluation.verdict import gaming_warning
-from trainer.runtime.ranks import Ranks
-from trainer.tracking.goals import HIGHER, LIKE_REAL, LOWER, badness, meaning
+from trainer.tracking.goals import GOALS, badness, meaning
 
 
 def scores(*arguments):
@@ -64,8 +63,7 @@ def test_folders_of_good_copied_frozen_and_mislabelled_videos(finished_run, bank
 
 
 def test_held_out_mmd_equals_the_naive_formula_and_judges_are_scored_apart(bank):
-    config = smoke_config(f"data.cache={bank}", "encoder=[pixels]", "encoder@judge=[motion]", "loss.prompt_aware=true")
-    job = build_job(config, Ranks(CPU), None)
+    job = smoke_job(f"data.cache={bank}", "encoder=[pixels]", "encoder@judge=[motion]", "loss.prompt_aware=true")
     floor, prepared = job.evaluator.scorer.floor(100).values, job.prepared
     assert list(job.references.targets) == ["pixels"]
     for name in ("mmd/pixels", "judge/motion"):
@@ -160,9 +158,8 @@ def test_scores_need_a_sample_that_supports_them(finished_run):
 
 def test_a_given_frame_earns_no_credit(bank):
     config = smoke_config(f"data.cache={bank}", "picture.share=1")
-    weights = initial_weights(config)
-    job = build_job(config, Ranks(CPU), weights)
-    maker, evaluator = job.stages(weights).pipeline.maker, job.evaluator
+    job, steps = job_and_steps(config)
+    maker, evaluator = steps.pipeline.maker, job.evaluator
     conditions = with_pictures(evaluator.scorer.held_out.captions.take([0, 1]), evaluator.scorer.held_out, [True, True])
     latents = joined(list(maker.chunks(conditions, [0, 1])))
     assert torch.equal(latents[:, :, :1], torch.stack([condition.picture for condition in conditions]))
@@ -196,5 +193,6 @@ def test_previews_come_from_different_captions_and_videos():
 def test_the_report_explains_every_score(finished_run):
     names = [name for name in json.loads((finished_run / "summary.json").read_text())["best"] if "stderr" not in name]
     page = (finished_run / "report.html").read_text()
-    assert all(f"{name}<small>" in page for name in names)
-    assert all(meaning(f"last/{name}") != meaning("last/unknown") for name in (*LOWER, *HIGHER, *LIKE_REAL))
+    assert all(re.search(rf"{name}\s*<small>\w", page) for name in names)
+    assert all(meaning(f"last/{name}") != meaning("last/unknown") for name in GOALS)
+    assert all(meaning(name) for name in names)

@@ -11,7 +11,7 @@ from trainer.assembly.job import build_job
 from trainer.assembly.preflight import Preflight
 from trainer.bank.blurred import blurred
 from trainer.bank.corpus import CHANGES, PATCHES
-from trainer.data.video.reading import to_pixels
+from trainer.data.video.reading import read_whole, to_pixels
 from trainer.data.video.writing import write_mp4
 from trainer.evaluation.scores import Population
 from trainer.evaluation.verdict import verdict
@@ -39,7 +39,9 @@ def judged(tmp_path_factory):
     flight = Preflight(smoke_config(f"data.path={folder}/clips", f"data.cache={folder}/bank", *sizes), Ranks(CPU))
     job = build_job(flight.for_training())
     scorer, captions = job.evaluator.scorer, list(SCENES) * 20
-    real = to_pixels([pan(scene, 100 + seed) for seed, scene in enumerate(captions)], CPU)
+    for seed, scene in enumerate(captions):  # through a file, as the references came
+        write_mp4(folder / f"{seed}.mp4", [pan(scene, 100 + seed)], 8, quality=0)
+    real = to_pixels([read_whole(folder / f"{seed}.mp4", job.config.video) for seed in range(len(captions))], CPU)
 
     def scores(videos):
         features = job.frozen.extractor({"pixels": videos}, [], [*scorer.spaces, CHANGES, PATCHES])
@@ -57,7 +59,8 @@ def judged(tmp_path_factory):
 
 
 def test_real_clips_pass_and_the_grade_falls_with_blur(judged):
-    assert [judged(lambda videos: videos)[key] for key in ("ok", "grade")] == [True, "like real clips"]
+    real = judged(lambda videos: videos)
+    assert (real["ok"], real["grade"]) == (True, "like real clips"), real
     found = [judged(lambda videos, side=side: blurred(videos, side)) for side in (12, 6)]
     assert [(one["ok"], one["grade"]) for one in found] == [(False, "rough"), (False, "far")]
     assert "between real clips blurred to 16 pixels" in found[0]["text"]

@@ -124,7 +124,7 @@ def test_a_later_prompt_takes_effect_or_is_refused(finished_run):
     model = reelmatch.load(finished_run)
     plain = model.generate("a cat", frames=8)
     assert (model.generate("a cat", frames=8, then={6: "a dog"})[6:] != plain[6:]).any()
-    with pytest.raises(reelmatch.UserError, match="then"):
+    with pytest.raises(reelmatch.UserError, match="take over"):
         model.generate("a cat", frames=8, then={7: "a dog"})
 
 

@@ -60,7 +60,7 @@ def test_all_problems_are_listed_at_once(small_models, tmp_path):
     faults = {
         "generator.checkpoint=/absent.pt": "/absent.pt does not exist",
         f"text_encoder.model={text}": "truncated",
-        "encoder=[pixels,dinov2,vjepa2]": "too few for 1024 landmarks",
+        "encoder=[pixels,dinov2,vjepa2]": "too few for the 1024 landmarks",
         "encoder.dinov2.model=/no/dino": "/no/dino does not exist",
         "encoder.vjepa2.model=/no/jepa": "/no/jepa does not exist",
         "batch.gradient=16": "exceeds batch.population",

@@ -29,11 +29,13 @@ def plant(folder, *names):
     return contents(folder)
 
 
-def test_an_export_replaces_its_own_files_through_a_link_and_leaves_the_rest(finished_run):
+def test_an_export_replaces_its_own_files_through_a_link_and_leaves_the_rest(finished_run, capsys):
     mine = plant("real/export/last", "README.md", ".git/HEAD", "vae/config.json")
     Path("link").symlink_to("real/export/last")
     export.main([f"source={finished_run}", "weights=initial", "out=link"])
-    Path("link/diffusion_pytorch_model-00001-of-00002.safetensors").write_text("of an earlier, larger export")
+    (stray := Path("link/diffusion_pytorch_model-00001-of-00002.safetensors")).write_text("not of our writing")
+    assert "has changed since" in refusal(capsys, export.main, [f"source={finished_run}", "out=link", "overwrite=true"])
+    stray.unlink()
     export.main([f"source={finished_run}", "weights=last", "out=link", "overwrite=true"])
     assert Path("link").is_symlink()
     assert contents("real/export/last").items() >= mine.items()

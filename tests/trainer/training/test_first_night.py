@@ -103,13 +103,13 @@ def test_every_spelling_of_a_path_is_one_run_and_a_moved_project_goes_on(monkeyp
     assert not (tmp_path / "here").exists()
 
 
-def test_piped_output_has_one_whole_line_an_update(bank, capsys):
+def test_piped_output_has_whole_lines_by_time_and_the_log_one_for_each_update(bank, capsys):
     run = train_smoke("run", bank)
     said, line = (
         capsys.readouterr().out,
         r"update \d/4: mmd/pixels \S+, mmd/motion \S+, grad_norm \S+, \S+ s, \S+ GB, \d+ s left",
     )
-    assert len(re.findall(f"^{line}$", said, re.MULTILINE)) == 4
+    assert {"1", "4"} <= {one[7] for one in re.findall(f"^{line}$", said, re.MULTILINE)}
     assert len(re.findall(line, (run / "logs/rank_0.log").read_text())) == 4
     assert not {"\r", "\x1b"} & set(said)
 

@@ -56,7 +56,9 @@ def test_a_newer_format_is_refused(file, capsys):
 def test_resume_needs_no_command_and_a_users_change_is_still_refused(capsys):
     assert "loss.kernel: was gaussian, now laplace" in refusal(capsys, train.main, [*SETTINGS, "loss.kernel=laplace"])
     assert "loss.prompt_aware: was True" in refusal(capsys, train.main, [s for s in SETTINGS if "prompt" not in s])
-    assert "seed: was 0, now 1" in refusal(capsys, train.main, ["resume=run", "seed=1"])
+    assert "seed: was 0, now 1" in refusal(
+        capsys, train.main, ["resume=run", "data.path=null", "data.cache=bank", "seed=1"]
+    )
     train.main(["resume=run", "data.path=null", "data.cache=bank", "train.updates=3"])
     train.main(["resume=run", "train.updates=4"])
     assert {name: metrics("run")[3][name] for name in NEXT} == pytest.approx(NEXT, rel=1e-3)

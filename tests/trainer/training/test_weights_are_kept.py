@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import train
+from models.weights.read import open_weights
 from scripts import export, report
 from tests.helpers import assert_identical, exported, refusal, train_smoke
 from trainer.tracking.goals import badness
@@ -48,15 +49,17 @@ def test_overwriting_spares_the_users_files_and_the_start_of_a_run(finished_run,
     export.main([f"source={finished_run}", "weights=ema", "out=start"])
     train_smoke("run", bank, "generator.checkpoint=start", "lora.rank=2", "train.updates=2")
     whole = train_smoke("whole", bank, "generator.checkpoint=start", "lora.rank=2")
-    export.main([f"source={finished_run}", "weights=last", "out=start", "overwrite=true"])
+    again = [f"source={finished_run}", "weights=last", "overwrite=true"]
+    assert "needs those weights" in refusal(capsys, export.main, [*again, "out=start"])
     train.main(["resume=run", "train.updates=4"])
     assert_identical(exported("run"), exported(whole))
 
+    export.main([f"source={finished_run}", "weights=initial", "out=sent"])
     for name in ("notes.txt", "README.md"):
-        Path("start", name).write_text("mine")
-        refusal(capsys, export.main, [f"source={finished_run}", "out=start", "overwrite=true"])
-        assert Path("start", name).read_text() == "mine"
-        Path("start", name).unlink()
+        Path("sent", name).write_text("mine")
+    export.main([*again, "out=sent"])
+    assert [Path("sent", name).read_text() for name in ("notes.txt", "README.md")] == ["mine", "mine"]
+    assert_identical(open_weights("sent").tensors, exported(finished_run))
     refusal(capsys, export.main, [f"source={finished_run}", "out=run/export/best", "overwrite=true"])
 
 

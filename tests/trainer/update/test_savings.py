@@ -81,7 +81,9 @@ def test_immediate_is_unbiased_over_the_choice_of_the_selected():
 def test_immediate_writes_the_cache_only_in_the_rollout_and_skips_what_is_not_finite(bank):
     step, clean, writes = smoke_step(bank, "batch.immediate=true"), smoke_step(bank, "batch.immediate=true"), []
     module = student_of(step).module
-    module.register_forward_pre_hook(lambda _m, _a, options: writes.append(options["write"]), with_kwargs=True)
+    module.register_forward_pre_hook(
+        lambda _m, _a, options: writes.append(options.get("write", False)), with_kwargs=True
+    )
     hook = module.proj_out.register_forward_hook(lambda _m, _i, out: out * torch.nan)
     assert step(1)["skipped"] == 1
     assert sum(writes) == 4  # one in each microbatch
