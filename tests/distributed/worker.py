@@ -92,7 +92,9 @@ def resumed_from(folder, ranks):
     """Each rank's choice, when rank 1 alone cannot read the newest manifest."""
     store, read = CheckpointStore(folder, ranks), Path.open
     for update in (1, 2):
-        store.save(update, {"weights": {"w": torch.ones(1)}}, {"progress": {"update": update}}, ranks.rank)
+        store.save(
+            update, {"weights": {"w": torch.ones(1)}}, {"progress": {"update": update}, "settings": {}}, ranks.rank
+        )
 
     def flaky(file, *arguments, **named):
         if ranks.rank == 1 and file.match("update_000002/manifest.json"):
