@@ -37,11 +37,16 @@ STATE = "state/"  # before the names of the codec's working tensors, among its w
 RECONSTRUCTIONS, FIT_FACTS = "reconstructions.png", "fit.json"
 
 
+def codec_folder(codec: Any, encode: ClipEncoder, clips: list[Clip], bank: Bank) -> Path:
+    """Where the fit of this unfitted `codec` belongs."""
+    train = [clip.id for clip in clips if clip.split == TRAIN]
+    return bank.folder / "codecs" / digest_json([fingerprint_of(codec), encode.config.video.model_dump(), train])
+
+
 def fit_codec(codec: Any, encode: ClipEncoder, intake: Intake, bank: Bank, ranks: Ranks) -> Path:
     """Gives every rank's `codec` the fitted weights, and returns their folder. Held-out clips only measure it."""
     train, held_out = ([clip for clip in intake.clips if clip.split == side] for side in (TRAIN, HELD_OUT))
-    name = digest_json([fingerprint_of(codec), encode.config.video.model_dump(), [clip.id for clip in train]])
-    folder = bank.folder / "codecs" / name
+    folder = codec_folder(codec, encode, intake.clips, bank)
 
     def fit() -> None:
         with bank.locked():

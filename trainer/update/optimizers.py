@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from models.orthogonal import orthogonalised, step_length
 from trainer.config.keys import Fraction, NonNegative, Positive
 from trainer.config.schema import Rates
 from trainer.data.draws import batches
@@ -21,8 +22,7 @@ from trainer.networks.sharded import Sharded, Shards
 
 # Tensors updated at once: enough to amortise launches, few enough to bound the temporaries.
 GROUP = 64
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024)
-NEWTON_SCHULZ_STEPS = 5
+MATRIX_RANKS = (2, 5)  # of a linear layer's weight, and of the patch embedding's
 
 
 def learning_rate(settings: Rates, update: int) -> float:
@@ -90,7 +90,7 @@ class Muon(AdamW):
         self.momentum, self.matrices = momentum, matrices
 
     def new_moments(self, weights: Shards, home: torch.device) -> dict[str, Shards]:
-        rest = {name: w for name, w in weights.items() if w.ndim != 2 or not self.matrices.search(name)}
+        rest = {name: w for name, w in weights.items() if w.ndim not in MATRIX_RANKS or not self.matrices.search(name)}
         if len(rest) == len(weights):
             raise UserError(
                 f"Muon's matrices={self.matrices.pattern} matches no trainable matrix. Change it, or use adamw."
@@ -105,21 +105,9 @@ class Muon(AdamW):
             with _visiting([moments["first_moments"][name]], student.device) as (momentum,):
                 momentum.lerp_(gradients[name], 1 - self.momentum)
                 # Orthogonalising mixes rows, so every rank does the whole matrix and keeps its own.
-                whole = student.whole(name, gradients[name].lerp(momentum, self.momentum))
-            length = rate * 0.2 * math.sqrt(max(whole.shape))  # as long as a typical AdamW step
-            weight.mul_(1 - rate * self.weight_decay).sub_(orthogonalised(whole)[student.rows(name)], alpha=length)
-
-
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with every singular value moved near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    a, b, c = NEWTON_SCHULZ
-    result = matrix / matrix.norm().clamp_min(1e-7)
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = result @ result.T
-        result = torch.addmm(result, torch.addmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
-    return result
+                whole = student.whole(name, gradients[name].lerp(momentum, self.momentum)).flatten(1)
+            direction = orthogonalised(whole)[student.rows(name)].reshape(weight.shape)
+            weight.mul_(1 - rate * self.weight_decay).sub_(direction, alpha=step_length(rate, whole))
 
 
 def _zeros(weights: Shards, home: torch.device) -> Shards:
