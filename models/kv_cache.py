@@ -21,6 +21,7 @@ class KVCache:
         self.span = span  # the sink follows, so that it and the newest frame are within this many frames
         self.position = 0  # latent frames written so far
         self.text_states: dict[int, tuple[Tensor, Tensor]] = {}
+        self.latents: dict[int, Tensor] = {}  # by position, for a generator that reads the frames themselves
         self._buffers: dict[int, list[Tensor]] = {}
         self._sink_keys: dict[int, Tensor] = {}  # as written; rotating the buffer again and again would round them away
         self._sink_shift = 0

@@ -133,9 +133,12 @@ class Session:
             remember(self.generator, latents, self.cache, **own)
         held = pictures if self.cache.position == 0 else None
         clean = None if held is None else F.pad(held.latents, (0, 0, 0, 0, 0, schedule.chunk_frames - 1))
-        for level in schedule.steps(self.cache.position == 0, exit_index):
-            noisy, sigma = _noised(clean, self.noise(), level, held)
+        is_first, noise = self.cache.position == 0, None
+        for level in schedule.steps(is_first, exit_index):
+            noisy, sigma = _noised(clean, self.noise() if noise is None else noise, level, held)
             clean = denoise(self.generator, noisy, sigma, self.cache, **inputs)
+            if schedule.euler_steps(is_first):  # the next step keeps the noise that this one saw
+                noise = clean + (noisy - clean) / level
         assert clean is not None
         is_noisy = schedule.context_sigma > 0 and (exit_index is not None or schedule.refine)
         context = _noised(clean, self.noise(), schedule.context_sigma, held)[0] if is_noisy else clean

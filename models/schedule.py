@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class Schedule:
     levels: tuple[float, ...] = (1.0, 0.75, 0.5, 0.25)  # before the shift
     first_chunk_levels: tuple[float, ...] | None = None
+    first_chunk_steps: int | None = None  # in their place, this many even Euler steps, none of which is an exit
     shift: float = 5.0
     chunk_frames: int = 3  # latent frames
     window: int | None = None  # latent frames attended to, the chunk and the sink included
@@ -22,6 +23,8 @@ class Schedule:
                 continue
             if not levels or levels[0] != 1 or levels[-1] <= 0 or sorted(set(levels))[::-1] != list(levels):
                 raise ValueError(f"{name} must start at 1 and fall, staying above 0; got {list(levels)}")
+        if self.first_chunk_steps and self.first_chunk_levels:
+            raise ValueError("set first_chunk_steps or first_chunk_levels, not both; the other must be null")
         if self.shift <= 0 or self.chunk_frames < 1 or self.sink < 0:
             raise ValueError("shift and chunk_frames must be above 0, and sink at least 0")
         if not 0 <= self.context_sigma < 1 or (self.refine and self.context_sigma == 0):
@@ -37,7 +40,12 @@ class Schedule:
     def shifted(self, level: float) -> float:
         return self.shift * level / (1 + (self.shift - 1) * level)
 
+    def euler_steps(self, first_chunk: bool) -> int | None:
+        return self.first_chunk_steps if first_chunk else None
+
     def sigmas(self, first_chunk: bool) -> list[float]:
+        if steps := self.euler_steps(first_chunk):
+            return [self.shifted(1 - step / steps) for step in range(steps)]
         levels = self.first_chunk_levels if first_chunk and self.first_chunk_levels else self.levels
         return [self.shifted(level) for level in levels]
 
@@ -51,4 +59,4 @@ class Schedule:
         sigmas = self.sigmas(first_chunk)
         if exit_index is None:
             return [*sigmas, self.context_sigma] if self.refine else sigmas
-        return sigmas[: exit_index * len(sigmas) // self.exits + 1]
+        return sigmas if self.euler_steps(first_chunk) else sigmas[: exit_index * len(sigmas) // self.exits + 1]

@@ -1,3 +1,4 @@
+first_chunk_steps: null
 shift: 5.0
 chunk_frames: 3
 window: null

@@ -13,6 +13,7 @@ from models.kv_cache import KVCache
 from models.weights.wan import wan_layout
 
 ROTARY_BASE = 10_000.0
+Grid = tuple[int, int, int]  # frames, rows and columns of tokens
 
 
 class CausalWan(nn.Module):
@@ -63,10 +64,18 @@ class CausalWan(nn.Module):
             block.layer, block.halves, block.recompute = layer, halves, recompute
 
     def forward(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
+        hidden, time, grid = self._embedded(latents, timestep)
+        output = self._transformed(hidden, time, grid, cache, write)
+        return latents if write else output
+
+    def _embedded(self, latents: Tensor, timestep: Tensor) -> tuple[Tensor, Tensor, Grid]:
         embedder = self.condition_embedder
         patches, grid = self._patchify(latents)
         hidden = wide(F.linear(patches, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias))
-        time = wide(embedder.time_embedder(embedder.timesteps_proj(timestep.flatten()).to(hidden.dtype)))
+        return hidden, wide(embedder.time_embedder(embedder.timesteps_proj(timestep.flatten()).to(hidden.dtype))), grid
+
+    def _transformed(self, hidden: Tensor, time: Tensor, grid: Grid, cache: KVCache, write: bool) -> Tensor:
+        embedder = self.condition_embedder
         block_time = wide(embedder.time_proj(embedder.act_fn(time))).view(len(hidden), -1, 6, hidden.shape[-1])
         cache.move_sink(grid[0], self._moved)
         rotation = self._rotation(cache.position, grid, hidden)
@@ -78,7 +87,7 @@ class CausalWan(nn.Module):
             hidden = block(hidden, text, block_time, rotation, cache, write and block is self.blocks[-1])
         if write:
             cache.advance(grid[0])
-            return latents
+            return hidden
 
         shift, scale = (self.scale_shift_table + time.view(len(hidden), -1, 1, hidden.shape[-1])).unbind(2)
         return self._unpatchify(self.proj_out(modulate(hidden, shift, scale, self.eps)), grid)
@@ -87,7 +96,7 @@ class CausalWan(nn.Module):
         """Rotated keys, as if they were that many frames later."""
         return rotate(wide(keys), self._rotation(frames, (1, 1, 1), wide(keys))).to(keys.dtype)
 
-    def _patchify(self, latents: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
+    def _patchify(self, latents: Tensor) -> tuple[Tensor, Grid]:
         """As a matrix product, the patch convolution is faster and deterministic."""
         _, high, broad = self.patch_embedding.kernel_size
         split = latents.unflatten(4, (-1, broad)).unflatten(3, (-1, high))
@@ -95,12 +104,12 @@ class CausalWan(nn.Module):
         _, frames, rows, columns = patches.shape[:4]
         return patches.flatten(4).flatten(2, 3), (frames, rows, columns)
 
-    def _unpatchify(self, patches: Tensor, grid: tuple[int, int, int]) -> Tensor:
+    def _unpatchify(self, patches: Tensor, grid: Grid) -> Tensor:
         _, high, broad = self.patch_embedding.kernel_size
         split = patches.reshape(len(patches), *grid, high, broad, -1)
         return split.permute(0, 6, 1, 2, 4, 3, 5).flatten(5, 6).flatten(3, 4)
 
-    def _rotation(self, first_frame: int, grid: tuple[int, int, int], like: Tensor) -> Tensor:
+    def _rotation(self, first_frame: int, grid: Grid, like: Tensor) -> Tensor:
         """Cosines and sines, [frames, tokens, 1, head_width / 2, 2]. No table, so no longest video."""
         space = 2 * (self.head_width // 6)
         angles = []

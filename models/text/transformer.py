@@ -14,6 +14,7 @@ from models.hub import Pretrained, digest_files, locate
 from models.protocols import Fingerprint
 
 TOKENIZER_FILES = ("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "*.model", "vocab.txt")
+LONGEST_SENTENCE = 64  # tokens
 
 
 class TokenEncoder:
@@ -26,7 +27,7 @@ class TokenEncoder:
             raise ValueError("positions must be at least 2, and dtype float32 or bfloat16")
         self.source = Pretrained(model, architecture, subfolder="text_encoder")
         self.vocabulary = None if self.source.folder is None else locate(model, "tokenizer", TOKENIZER_FILES)
-        self.positions = positions
+        self.positions = self.longest = positions
         self.dtype = dtype
 
     def fingerprint(self) -> Fingerprint:
@@ -54,7 +55,7 @@ class TokenEncoder:
                 yield self._embed(network, tokenizer, _clean(text), device).cpu()
 
     def _embed(self, network: Any, tokenizer: Any, text: str, device: torch.device) -> Tensor:
-        tokens = tokenizer(text, truncation=True, max_length=self.positions, return_tensors="pt")
+        tokens = tokenizer(text, truncation=True, max_length=self.longest, return_tensors="pt")
         return network(input_ids=tokens["input_ids"].to(device)).last_hidden_state[0]
 
     def _tokenizer(self) -> Any:
@@ -79,12 +80,26 @@ class SentenceEncoder(TokenEncoder):
     def _embed(self, network: Any, tokenizer: Any, text: str, device: torch.device) -> Tensor:
         if network.config.model_type.startswith("siglip"):
             # SigLIP was trained on lower case, padded to full length, and pools the last position.
-            options = {"padding": "max_length", "truncation": True, "max_length": self.positions}
+            options = {"padding": "max_length", "truncation": True, "max_length": self.longest}
             tokens = tokenizer(text.lower(), return_tensors="pt", **options)
             pooled = network(input_ids=tokens["input_ids"].to(device)).pooler_output
         else:
             pooled = super()._embed(network, tokenizer, text, device).mean(0, keepdim=True)
         return F.normalize(pooled.float(), dim=1)
+
+
+class PooledEncoder(SentenceEncoder):
+    """A sentence as one token of unit variance. A small student's frame has fewer tokens than its caption."""
+
+    def __init__(self, model: str, positions: int, architecture: Mapping[str, Any] | None = None) -> None:
+        if positions != 1:
+            raise ValueError("positions must be 1")
+        super().__init__(model, LONGEST_SENTENCE, architecture=architecture)
+        self.positions = 1
+
+    def _embed(self, network: Any, tokenizer: Any, text: str, device: torch.device) -> Tensor:
+        pooled = super()._embed(network, tokenizer, text, device)
+        return pooled * pooled.shape[1] ** 0.5
 
 
 def _clean(text: str) -> str:

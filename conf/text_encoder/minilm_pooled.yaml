@@ -1,0 +1,3 @@
+_target_: models.text.transformer.PooledEncoder
+model: sentence-transformers/all-MiniLM-L6-v2
+positions: 1
