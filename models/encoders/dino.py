@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import AutoModel
 
 from models.encoders.layered import LayeredEncoder
-from models.encoders.preprocess import normalize, resize, spaced_frames
+from models.encoders.preprocess import normalize, resize, spaced_frames, viewed_size
 from models.errors import ModelError
 from models.hub import Pretrained
 
@@ -20,7 +20,7 @@ class Dino(LayeredEncoder):
         model: str,
         layers: Sequence[int],
         frames: int,
-        size: int,
+        size: int | None,
         tokens: int | None = None,
         pool: Sequence[int] | None = None,
         architecture: Mapping[str, Any] | None = None,
@@ -30,15 +30,15 @@ class Dino(LayeredEncoder):
         config = source.config()
         if not config.model_type.startswith(("dinov2", "dinov3_vit")):
             raise ModelError(f"{model} is a {config.model_type} model, not DINOv2 or a DINOv3 ViT.")
-        if size % config.patch_size:
+        if size and size % config.patch_size:
             raise ValueError(f"size must be a multiple of the patch size, {config.patch_size}")
         config.num_hidden_layers = self.depth(config.num_hidden_layers)
         self.network = source.load(AutoModel, config)
         self.digest = source.digest
-        self.frames, self.size, self.side = frames, size, size // config.patch_size
+        self.frames, self.size, self.patch = frames, size, config.patch_size
 
     def view(self, videos: Tensor) -> Tensor:
-        return resize(spaced_frames(videos, self.frames, "DINO"), self.size, self.size)
+        return resize(spaced_frames(videos, self.frames, "DINO"), *viewed_size(videos, self.size, self.patch))
 
     def forward(self, videos: Tensor) -> list[Tensor]:
         network = self.network
@@ -46,6 +46,7 @@ class Dino(LayeredEncoder):
         third = network.config.model_type == "dinov3_vit"
         blocks, norm = (network.model.layer, network.norm) if third else (network.encoder.layer, network.layernorm)
         states = self.tap(blocks, lambda: network(pixel_values=images))
-        grid = (len(videos), self.frames, self.side, self.side, -1)
+        rows, columns = (side // self.patch for side in images.shape[2:])
+        grid = (len(videos), self.frames, rows, columns, -1)
         # Class and register tokens come first.
-        return [self.reduce(norm(state[:, -(self.side**2) :]).reshape(grid)) for state in states]
+        return [self.reduce(norm(state[:, -rows * columns :]).reshape(grid)) for state in states]

@@ -4,19 +4,22 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from models.encoders.preprocess import require_frames, resize
+from models.encoders.preprocess import require_frames, resize, viewed_size
 from models.protocols import Fingerprint
 
 
 class Pixels(nn.Module):
-    """One token a frame, holding the frame at `size` x `size`, or its difference from the frame before."""
+    """One token a frame, holding the frame at `size` x `size`, or its difference from the frame before.
+
+    Without a size it is half the video's.
+    """
 
     reads: Literal["pixels"] = "pixels"
     outputs = ("pixels",)
 
-    def __init__(self, size: int, differences: bool = False) -> None:
+    def __init__(self, size: int | None, differences: bool = False) -> None:
         super().__init__()
-        if size < 1:
+        if size is not None and size < 1:
             raise ValueError(f"size must be at least 1, not {size}")
         self.size = size
         self.differences = differences
@@ -25,7 +28,7 @@ class Pixels(nn.Module):
         return {"kind": "Pixels", "size": self.size, "differences": self.differences}
 
     def view(self, videos: Tensor) -> Tensor:
-        small = resize(videos, self.size, self.size)
+        small = resize(videos, *viewed_size(videos, self.size, share=0.5))
         if not self.differences:
             return small
         require_frames(videos, 2, "The frame-difference encoder")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from models.errors import ModelError
 
+LARGEST_OWN_SIDE = 224
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
@@ -38,6 +39,13 @@ def resize(videos: Tensor, height: int, width: int) -> Tensor:
         return videos
     planes = F.interpolate(videos.flatten(1, 2), (height, width), mode="bilinear", antialias=True)
     return planes.unflatten(1, videos.shape[1:3])
+
+
+def viewed_size(videos: Tensor, size: int | None, unit: int = 1, share: float = 1.0) -> tuple[int, int]:
+    """A square of `size`. Without one, a `share` of the videos' own size up to a limit, in whole units."""
+    scale = share * min(1.0, LARGEST_OWN_SIDE / min(videos.shape[-2:])) / unit
+    rows, columns = (size or unit * max(1, round(scale * side)) for side in videos.shape[-2:])
+    return rows, columns
 
 
 def resize_and_crop(videos: Tensor, short_side: int, size: int) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import AutoModel
 
 from models.encoders.layered import LayeredEncoder
-from models.encoders.preprocess import normalize, resize, spaced_frames
+from models.encoders.preprocess import normalize, resize, spaced_frames, viewed_size
 from models.errors import ModelError
 from models.hub import Pretrained
 
@@ -20,7 +20,7 @@ class ResNet(LayeredEncoder):
         model: str,
         layers: Sequence[int],
         frames: int,
-        size: int,
+        size: int | None,
         tokens: int | None = None,
         pool: Sequence[int] | None = None,
         architecture: Mapping[str, Any] | None = None,
@@ -37,7 +37,7 @@ class ResNet(LayeredEncoder):
         self.frames, self.size = frames, size
 
     def view(self, videos: Tensor) -> Tensor:
-        return resize(spaced_frames(videos, self.frames, "ResNet"), self.size, self.size)
+        return resize(spaced_frames(videos, self.frames, "ResNet"), *viewed_size(videos, self.size))
 
     def forward(self, videos: Tensor) -> list[Tensor]:
         images = normalize(self.view(videos)).transpose(1, 2).flatten(0, 1)
