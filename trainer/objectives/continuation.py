@@ -8,11 +8,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from losses.continuation import balance_factor, token_distance, velocity_error
 from models.rollout import Chunk, add_noise, clamped, in_parts, spread
+from models.schedule import Schedule
 from trainer.bank.corpus import LATENTS
 from trainer.data.draws import batches, with_picture
 from trainer.errors import NonFiniteError
@@ -26,6 +28,12 @@ from trainer.update.replay import Recording
 
 PURE_NOISE_SHARE = 0.2  # of uniform levels; every sampler starts there
 LOWEST_LEVEL = 0.02
+
+
+def drawn_level(random: np.random.RandomState, schedule: Schedule, first_chunk: bool, uniform: bool) -> float:
+    if not uniform:
+        return float(random.choice(schedule.sigmas(first_chunk)))
+    return schedule.shifted(min(random.uniform(LOWEST_LEVEL, 1 / (1 - PURE_NOISE_SHARE)), 1.0))
 
 
 class Continuation(Objective):
@@ -107,10 +115,7 @@ class Continuation(Objective):
     def _levels(self, update: int, position: int, chunks: int) -> list[float]:
         schedule = self.pipeline.maker.schedule
         random = random_state(self.seed, "continuation levels", update, position)
-        if not self.uniform_levels:
-            return [float(random.choice(schedule.sigmas(index == 0))) for index in range(chunks)]
-        draws = random.uniform(LOWEST_LEVEL, 1 / (1 - PURE_NOISE_SHARE), chunks)
-        return [schedule.shifted(min(float(draw), 1.0)) for draw in draws]
+        return [drawn_level(random, schedule, index == 0, self.uniform_levels) for index in range(chunks)]
 
     def _regress(self, real: Recording, last: bool) -> Tensor:
         pipeline, losses = self.pipeline, []

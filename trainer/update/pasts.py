@@ -1,0 +1,73 @@
+"""Moments of real clips: what came before, as a condition, and what really followed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from models.rollout import Noise
+from trainer.bank.corpus import LATENTS
+from trainer.networks.conditions import Condition, drawn
+from trainer.runtime.ranks import to_device
+from trainer.runtime.seeding import derive, random_state
+from trainer.update.objective import Context
+
+FULL_WINDOW_SHARE = 0.75  # of the updates; all of a long video but its start is made with a full window
+
+
+@dataclass(frozen=True)
+class Moments:
+    """An update's draws for the global batch. Each is a function of its position alone."""
+
+    context: Context
+    update: int
+    clips: list[int]
+    places: list[float]  # where in its clip each lies, from 0 to 1
+    noises: list[float]  # on its past
+
+    @classmethod
+    def draw(cls, context: Context, update: int, count: int, past_noise: float) -> "Moments":
+        clips = drawn(context.references.corpus.captions, context.seed, context.name, update, count)
+        places, noises = random_state(context.seed, context.name, "moments", update).random_sample((2, count))
+        return cls(context, update, clips, places.tolist(), (past_noise * noises).tolist())
+
+    @property
+    def can_start_anywhere(self) -> bool:
+        """Whether any latent frame could be a video's first. A causal codec's first is like no other."""
+        pipeline = self.context.pipeline
+        codec = pipeline.feature_path.codec
+        return codec.time_stride == 1 and not getattr(codec, "memory", 0) and not pipeline.maker.schedule.sink
+
+    def past(self, following: int, whole: bool = False) -> int:
+        """How many latent frames this update's pasts have. With `whole` they begin where their clips do."""
+        maker, random = self.context.pipeline.maker, random_state(self.context.seed, self.context.name, self.update)
+        size, window, longest = maker.schedule.chunk_frames, maker.schedule.window, maker.latent_shape[1] - following
+        if window and self.can_start_anywhere and not whole and (full := (window - 1) // size * size) <= longest:
+            if random.random_sample() < FULL_WINDOW_SHARE:
+                return full
+            longest = full
+        return size * int(random.randint(1, longest // size + 1)) if longest else 0
+
+    def take(self, positions: Sequence[int], past: int, following: int) -> tuple[list[Condition], Tensor]:
+        """Conditions that are given `past` latent frames, and on the device the `following` ones."""
+        context, maker, clips = self.context, self.context.pipeline.maker, [self.clips[n] for n in positions]
+        corpus, starts = (
+            context.references.corpus,
+            1 + self.can_start_anywhere * (maker.latent_shape[1] - past - following),
+        )
+        firsts = [int(self.places[position] * starts) for position in positions]
+        pairs = zip(corpus.features(LATENTS, clips).to(maker.dtype), firsts, strict=True)
+        latents = torch.stack([clip[:, first : first + past + following] for clip, first in pairs])
+        given = latents[:, :, :past]
+        if past and any(self.noises):
+            noise = Noise(self.seeds("past", positions), given.shape[1:], given.device, given.dtype)()
+            given = given + noise * given.new_tensor([self.noises[n] for n in positions]).view(-1, 1, 1, 1, 1)
+        conditions = [
+            replace(one, given=own if past else None, tracks={name: rows[first:] for name, rows in one.tracks.items()})
+            for one, own, first in zip(corpus.captions.take(clips), given, firsts, strict=True)
+        ]
+        return conditions, to_device(latents[:, :, past:], maker.device)
+
+    def seeds(self, purpose: object, positions: Sequence[int]) -> list[int]:
+        return [derive(self.context.seed, self.context.name, str(purpose), self.update, n) for n in positions]
