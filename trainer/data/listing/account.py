@@ -7,13 +7,15 @@ from typing import NamedTuple
 from trainer.data.listing.segments import Segment
 from trainer.data.listing.text_files import MAX_CAPTION_CHARACTERS, tidy
 
-UNCAPTIONED = "\x01"  # as a default caption, it marks the files that have none
+# As default captions, these mark the files that have none: for the captioner, or to be named after the file.
+UNCAPTIONED, UNNAMED = "\x01", "\x02"
 
 
 class CaptionedFile(NamedTuple):
     path: str
     caption: str
     segment: Segment | None = None
+    part: int = 0  # which of several sets lists it
 
 
 class Rejection(NamedTuple):
@@ -32,6 +34,7 @@ class Listing:
     defaulted: int = 0  # sources that had no caption
     ignored: Counter[str] = field(default_factory=Counter)  # files that are no videos, by suffix
     hints: list[str] = field(default_factory=list)  # where captions that were not found may be
+    doubts: list[str] = field(default_factory=list)  # about what was read, for the user to check
 
     def add(self, path: str, caption: str, segment: Segment | None = None) -> None:
         own = tidy(caption)

@@ -9,6 +9,9 @@ from trainer.errors import UserError
 
 VIDEO_COLUMNS = ("file_name", "video", "video_path", "path", "mp4")
 CAPTION_COLUMNS = ("text", "caption", "prompt", "cap")
+# These count only in a table that has none of the above.
+RARER_VIDEO_COLUMNS = ("file", "filename", "file_path", "videoid", "video_id")
+RARER_CAPTION_COLUMNS = ("captions", "sentences")
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,16 @@ class Columns:
     caption_optional: bool = False
 
     def could_head(self, cells: Iterable[str]) -> bool:
-        return any(folded(cell) in _wanted(self.video, VIDEO_COLUMNS) for cell in cells)
+        return any(folded(cell) in _wanted(self.video, VIDEO_COLUMNS + RARER_VIDEO_COLUMNS) for cell in cells)
 
     def find(self, names: Sequence[str], path: Path) -> tuple[str, str | None]:
         """Their folded names."""
 
-        def one(chosen: str | None, usual: Sequence[str], kind: str, optional: bool) -> str | None:
+        def one(
+            chosen: str | None, usual: Sequence[str], rarer: Sequence[str], kind: str, optional: bool
+        ) -> str | None:
             found = [name for name in names if folded(name) in _wanted(chosen, usual)]
+            found = found or [name for name in names if folded(name) in _wanted(chosen, rarer)]
             if len(found) > 1:
                 both = " and ".join(f"'{name.strip()}'" for name in found)
                 raise UserError(f"{path}: {both} could each be the {kind} column. Choose with data.{kind}_column=NAME.")
@@ -37,9 +43,9 @@ class Columns:
                 )
             return folded(found[0]) if found else None
 
-        video = one(self.video, VIDEO_COLUMNS, "video", False)
+        video = one(self.video, VIDEO_COLUMNS, RARER_VIDEO_COLUMNS, "video", False)
         assert video is not None
-        return video, one(self.caption, CAPTION_COLUMNS, "caption", self.caption_optional)
+        return video, one(self.caption, CAPTION_COLUMNS, RARER_CAPTION_COLUMNS, "caption", self.caption_optional)
 
 
 def _wanted(chosen: str | None, usual: Sequence[str]) -> Sequence[str]:

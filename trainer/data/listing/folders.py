@@ -1,27 +1,25 @@
 """Walking a folder of footage, and naming what is left out."""
 
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trainer.data.listing.account import Listing
 from trainer.data.listing.finder import VIDEO_SUFFIXES
-from trainer.data.video.decoding import ANIMATED_PICTURES
-from trainer.data.video.reading import is_picture
+from trainer.data.video.stills import picture_kind, sequences
 from trainer.storage.run_folder import BANK_MARKER
 
 GENERATION_MARKER = "generation.json"
 RUN_MARKERS = {"status.json", "config.yaml"}
 SYSTEM_FOLDERS = {"$recycle.bin", "recycler", "#recycle", "#snapshot", "@eadir", "@recycle", "__macosx", "lost+found"}
-FRAME = re.compile(r"(.*?)\d+\.(png|jpe?g|webp|bmp|tiff?|exr|dpx)", re.IGNORECASE)
-LEAST_FRAMES = 4
+ANIMATED_PICTURES = (".webp", ".png", ".apng")
 OTHER_VIDEO_SUFFIXES = (".vob", ".rm", ".rmvb", ".dv", ".f4v", ".asf", ".m2v", ".divx", ".r3d", ".braw", ".h264")
 
 
 def is_video(file: Path) -> bool:
     suffix = file.suffix.lower()
-    return suffix in VIDEO_SUFFIXES or (suffix in ANIMATED_PICTURES and not is_picture(file))
+    return suffix in VIDEO_SUFFIXES or (suffix in ANIMATED_PICTURES and picture_kind(file)[1])
 
 
 def walk(folder: Path, listing: Listing) -> Iterator[Path]:
@@ -55,20 +53,19 @@ def _why_left_out(folder: Path, names: Sequence[str], is_top: bool) -> tuple[str
     return None
 
 
-def account_for(others: Sequence[Path], videos: Sequence[Path], listing: Listing) -> None:
+def frame_folders(others: Iterable[Path], videos: Iterable[Path]) -> dict[Path, list[Path]]:
+    """Folders of numbered pictures, with those. Beside videos, such pictures are thumbnails."""
+    names, with_videos = defaultdict(list), {video.parent for video in videos}
+    for file in others:
+        names[file.parent].append(file.name)
+    found = {folder: sequences(own) for folder, own in names.items() if folder not in with_videos}
+    return {folder: [folder / name for run in runs for name in run] for folder, runs in found.items() if runs}
+
+
+def account_for(others: Iterable[Path], listing: Listing) -> None:
     """The files that are neither videos, captions nor manifests."""
-    stems, frames = {video.with_suffix("") for video in videos}, dict[tuple[Path, str], int]()
     for file in others:
         if file.suffix.lower() in OTHER_VIDEO_SUFFIXES:
             listing.reject(file, "unsupported kind", "convert it to .mp4 or .mkv")
-            continue
-        listing.ignored[file.suffix.lower() or "without a suffix"] += 1
-        if (numbered := FRAME.fullmatch(file.name)) and file.with_suffix("") not in stems:
-            frames[file.parent, numbered[1]] = frames.get((file.parent, numbered[1]), 0) + 1
-    for (folder, _), count in frames.items():
-        if count >= LEAST_FRAMES:
-            reject_frames(folder, listing)
-
-
-def reject_frames(folder: object, listing: Listing) -> None:
-    listing.reject(folder, "frame folder", "its frame rate is unknown; join the pictures with ffmpeg -framerate")
+        else:
+            listing.ignored[file.suffix.lower() or "without a suffix"] += 1

@@ -2,29 +2,32 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from trainer.data.listing.account import Listing
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.finder import Finder
-from trainer.data.listing.folders import account_for, is_video, reject_frames, walk
+from trainer.data.listing.folders import account_for, frame_folders, is_video, walk
 from trainer.data.listing.latent_shards import DATA_FILE, open_shard
 from trainer.data.listing.segments import Segment, SegmentColumns
-from trainer.data.listing.shards import caption_in_json, holds_videos, is_tar, unpacked
-from trainer.data.listing.tables import READERS, cell_text, folded, read_table
-from trainer.data.listing.text_files import MAX_CAPTION_CHARACTERS, open_text, read_lines
+from trainer.data.listing.shards import holds_videos, is_tar, unpacked
+from trainer.data.listing.sidecars import SIDECARS, caption_in, sidecar_names
+from trainer.data.listing.tables import READERS, cell_text, folded, listed, read_table
+from trainer.data.listing.text_files import read_lines
 from trainer.errors import UserError
 
 VIDEO_LISTS = ("videos.txt", "video.txt")
 CAPTION_LISTS = ("prompts.txt", "prompt.txt", "captions.txt", "caption.txt")
 MANIFESTS = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "metadata.xlsx", "videos2caption.json", *VIDEO_LISTS)
-SIDECARS = (".txt", ".caption", ".json")
 URL = re.compile(r"(?!file:)[a-zA-Z][a-zA-Z0-9+.-]+://")
-LARGEST_SIDECAR = 16 << 20
+NUMBERS = re.compile(r"[\W_]*\d[\W\dhmsf]*")  # what a time may look like
+RENAME = "If rows name parts of their files, call the columns start and end, or start_frame and end_frame."
 
 
 class ManifestRow(NamedTuple):
@@ -32,6 +35,7 @@ class ManifestRow(NamedTuple):
     caption: str
     segment: Segment | None = None
     fault: str | None = None
+    others: Mapping[str, Any] = {}  # the further cells of a row that has no times
 
 
 def list_sources(
@@ -70,6 +74,9 @@ class _Reader:
     def folder(self, folder: Path) -> None:
         files = list(walk(folder, self.listing))
         videos = list(filter(is_video, files))
+        framed = frame_folders(files, videos)
+        frames = {frame for own in framed.values() for frame in own}
+        files, videos = [file for file in files if file not in frames], [*videos, *framed]
         sidecars = {found for video in videos for found in self._sidecars(str(video))}
         loose = [file for file in files if str(file) not in sidecars]
         shards = [f for f in loose if is_tar(f) or f.name == DATA_FILE or self._is_parquet_shard(f)]
@@ -87,7 +94,7 @@ class _Reader:
                 self.video(str(video))
         known = {*videos, *shards, *manifests}
         others = [f for f in loose if f not in known and str(f) not in self.used and f.name != "lock.mdb"]
-        account_for(others, videos, self.listing)
+        account_for(others, self.listing)
         if strays := [file for file in others if file.suffix.lower() in (*SIDECARS, *READERS, ".srt", ".vtt")]:
             self.listing.hints.append(f"{len(strays):,} text files match no video, such as {strays[0]}")
 
@@ -102,20 +109,19 @@ class _Reader:
         """Without a `caption`, it is looked for beside the file."""
         self.used.add(path)
         try:
-            for sidecar in [] if caption.strip() else self._sidecars(path)[:1]:
-                with open_text(Path(sidecar), LARGEST_SIDECAR) as stream:
-                    is_json = sidecar.lower().endswith(".json")
-                    caption = stream.read(-1 if is_json else 10 * MAX_CAPTION_CHARACTERS)
-                caption = caption_in_json(caption, self.columns) if is_json else caption
-            self.listing.add(path, caption, segment)
+            self.listing.add(path, caption.strip() or caption_in(self._sidecars(path), self.columns), segment)
         except (UserError, OSError) as error:
             self.listing.reject(path, "unreadable caption", str(error))
 
     def _sidecars(self, video: str) -> list[str]:
         folder, name = os.path.split(video)
-        names = [stem + suffix for suffix in SIDECARS for stem in (os.path.splitext(name)[0], name)]
-        found = [path for one in names for path in self.finder.named(folder or ".", one)]
-        return found if folder else list(map(os.path.basename, found))
+        beside = partial(self.finder.named, folder or ".")
+        found = [
+            path if folder else os.path.basename(path) for one in sidecar_names(name, beside) for path in beside(one)
+        ]
+        if not found and os.path.isdir(video):
+            found = [path for one in CAPTION_LISTS for path in self.finder.named(video, one)]
+        return found
 
     def collection(self, file: Path) -> None:
         if file.name == DATA_FILE:
@@ -136,6 +142,7 @@ class _Reader:
 
     def manifest(self, manifest: Path) -> None:
         roots = [str(folder) for folder in (self.root, manifest.parent, manifest.parent / "videos") if folder]
+        untimed: dict[str, ManifestRow] = {}
         for row in self._paired_lines(manifest) if manifest.suffix.lower() == ".txt" else self._rows(manifest):
             name = unquote(re.sub("^file:(//)?", "", row.video)) if row.video.startswith("file:") else row.video
             found = self.finder.find(name, roots) if name and not URL.match(name) else []
@@ -148,18 +155,20 @@ class _Reader:
                 self.listing.reject(os.path.join(roots[0], name.replace("\\", "/")), "missing")
             elif len(found) > 1:
                 self.listing.reject(found[0], "ambiguous name", f"'{name}' could also be {found[1]}")
-            elif os.path.isdir(found[0]):
-                reject_frames(found[0], self.listing)
             else:
+                if row.others:
+                    _require_one_part(untimed.setdefault(found[0], row), row, manifest)
                 self.video(found[0], row.caption, row.segment)
 
     def _rows(self, manifest: Path) -> Iterator[ManifestRow]:
         table = read_table(manifest, self.columns.could_head)
         video, caption = self.columns.find(table.names, manifest)
-        times = SegmentColumns.among(list(map(folded, table.names)))
+        times = SegmentColumns.among(names := list(map(folded, table.names)))
         if caption is None and len(table.names) > 1:
             columns = ", ".join(table.names)[:200]
             self.listing.hints.append(f"{manifest} has the columns {columns}; data.caption_column names one")
+        if unread := times.unread(names):
+            self.listing.doubts.append(f"{manifest}: {', '.join(unread)[:200]} is not read as a time. {RENAME}")
         for place, cells, fault in table.rows:
             name = ""
             try:
@@ -167,8 +176,14 @@ class _Reader:
                 if fault:
                     yield ManifestRow(name, "", fault=f"{place} {fault}")
                     continue
-                segment = times and times.read(lambda key, cells=cells: cell_text(cells.get(key)))  # type: ignore[misc]
-                yield ManifestRow(name, cell_text(cells.get(caption)) if caption else "", segment)
+                text, segments = cells.get(caption) if caption else "", times.read(cells)
+                texts = listed(text) if segments[1:] else [text]
+                texts = texts if isinstance(texts, list) else [text] * len(segments)
+                if len(texts) != max(len(segments), 1):
+                    raise ValueError(f"it has {len(segments)} segments but {len(texts)} captions")
+                others = {} if segments else {key: cell for key, cell in cells.items() if key not in (video, caption)}
+                for own, segment in zip_longest(texts, segments):
+                    yield ManifestRow(name, cell_text(own), segment, others=others)
             except ValueError as error:
                 yield ManifestRow(name, "", fault=f"{place}: {error}")
 
@@ -191,6 +206,18 @@ class _Reader:
                 "They pair by line, so the counts must agree."
             )
         return (ManifestRow(video, caption) for video, caption in zip(videos, captions, strict=True) if video)
+
+
+def _require_one_part(first: ManifestRow, row: ManifestRow, manifest: Path) -> None:
+    """Rows that share a file and differ in their numbers name parts of it, in a way that was not understood."""
+    differing = [
+        key for key, cell in row.others.items() if cell != first.others.get(key) and NUMBERS.fullmatch(str(cell))
+    ]
+    if differing:
+        raise UserError(
+            f"{manifest} has several rows for {row.video}, which differ in {', '.join(differing)[:200]}, and no times "
+            f"that can be read. {RENAME} Otherwise keep one row for each file."
+        )
 
 
 def _manifests(folder: Path, files: Sequence[Path], has_captions: bool) -> list[Path]:

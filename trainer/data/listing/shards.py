@@ -1,20 +1,21 @@
 """WebDataset tars and Parquet files that hold videos, unpacked once so that each video is a file."""
 
-import json
 import shutil
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from trainer.data.listing.columns import CAPTION_COLUMNS, Columns
-from trainer.data.listing.finder import VIDEO_SUFFIXES
+from trainer.data.listing.columns import Columns
+from trainer.data.listing.finder import VIDEO_SUFFIXES, loose
 from trainer.data.listing.segments import SegmentColumns
+from trainer.data.listing.sidecars import SIDECARS, caption_in, sidecar_names
 from trainer.data.listing.tables import cell_text, folded, read_table
 from trainer.errors import UserError
 from trainer.storage.files import atomic, require_space, short_hash, slug, write_json_lines
 
 TARS = (".tar", ".tar.gz", ".tgz")
+UNPACKING = 2  # rises when the rules change, so that shards are unpacked again
 INDEX = "index.jsonl"
 LARGEST_NOTE = 1 << 20
 MOST_GROWTH = 20  # video does not compress, so a tar that grows more holds something else
@@ -28,16 +29,24 @@ def is_tar(file: Path) -> bool:
 
 def holds_videos(file: Path, columns: Columns) -> bool:
     """Whether a table has the videos themselves, and not their names."""
-    if file.suffix.lower() != ".parquet":
-        return False
-    first = next(read_table(file, columns.could_head).rows, None)
-    return first is not None and any(_video_bytes(cell) for cell in first.cells.values())
+    return file.suffix.lower() == ".parquet" and bool(_video_columns(file, columns))
+
+
+def _video_columns(file: Path, columns: Columns) -> list[str]:
+    """Folded. Any number of failed downloads may come before the first video."""
+    for row in read_table(file, columns.could_head).rows:
+        if found := [name for name, cell in row.cells.items() if _video_bytes(cell)]:
+            return found
+        named = [cell for name, cell in row.cells.items() if columns.could_head([name])]
+        if named and all(cell and not isinstance(cell, bytes) for cell in named) and None not in row.cells.values():
+            break  # a manifest, which may have millions of rows
+    return []
 
 
 def unpacked(shard: Path, scratch: Path, columns: Columns) -> Path:
     """The manifest of the shard's videos, in a folder under `scratch`."""
     status = shard.stat()
-    stamp = repr((str(shard.resolve()), status.st_size, status.st_mtime_ns, columns))
+    stamp = repr((str(shard.resolve()), status.st_size, status.st_mtime_ns, columns, UNPACKING))
     folder = scratch / f"{slug(shard.name)}-{short_hash(stamp)}"
     if not folder.exists():
         require_space(scratch, status.st_size, f"Unpacking {shard.name} needs", "Free space or move data.cache.")
@@ -54,43 +63,35 @@ def _file_name(number: int, name: str, suffix: str) -> str:
 
 
 def _from_tar(shard: Path, folder: Path, columns: Columns) -> Rows:
-    videos: list[tuple[str, str]] = []
-    notes: dict[str, dict[str, bytes]] = {}
+    videos: list[tuple[PurePosixPath, str]] = []
+    notes: dict[str, Path] = {}
     room = MOST_GROWTH * shard.stat().st_size + LARGEST_NOTE
     try:
         with tarfile.open(shard, "r|*") as archive:
             for member in archive:
-                path = PurePosixPath(member.name)
+                path, suffix = PurePosixPath(member.name), PurePosixPath(member.name).suffix.lower()
                 if not member.isfile() or path.name.startswith(".") or not (content := archive.extractfile(member)):
                     continue
                 if (room := room - member.size) < 0:
                     raise UserError(f"{shard} unpacks to over {MOST_GROWTH} times its size. Is it a shard of videos?")
-                key, suffix = str(path.with_suffix("")), path.suffix.lower()
                 if suffix in VIDEO_SUFFIXES:
-                    videos.append((key, _file_name(len(videos), path.stem, suffix)))
+                    videos.append((path, _file_name(len(videos), path.stem, suffix)))
                     with (folder / videos[-1][1]).open("wb") as file:
                         shutil.copyfileobj(content, file)
-                elif suffix in (".txt", ".caption", ".json") and member.size <= LARGEST_NOTE:
-                    notes.setdefault(key, {})[suffix] = content.read()
+                elif suffix in SIDECARS and member.size <= LARGEST_NOTE:
+                    notes.setdefault(loose(str(path)), folder / f"note{len(notes)}{suffix}").write_bytes(content.read())
     except (tarfile.TarError, EOFError) as error:
         raise UserError(f"{shard} is not a whole tar file ({error}). Download it again.") from error
-    for key, name in videos:
-        # WebDataset's key ends at the first dot, as in 0001.video.mp4.
-        short = str(PurePosixPath(key).with_name(PurePosixPath(key).name.partition(".")[0]))
-        found = notes.get(key) or notes.get(short) or notes.get(f"{short}.caption", {})
-        text = (found.get(".txt") or found.get(".caption", b"")).decode("utf-8-sig", "replace")
-        named = caption_in_json(found.get(".json", b""), columns)
-        yield {"video": name, "text": (named or text) if columns.caption else (text or named)}
-
-
-def caption_in_json(content: bytes | str, columns: Columns) -> str:
-    try:
-        cells = {folded(key): value for key, value in json.loads(content).items()}
-        return cell_text(
-            [cells.get(key) for key in ([folded(columns.caption)] if columns.caption else CAPTION_COLUMNS)]
-        )
-    except (ValueError, AttributeError, RecursionError):
-        return ""
+    present = {loose(str(path)) for path, _ in videos}
+    for path, name in videos:
+        names = sidecar_names(path.name, lambda other, path=path: loose(str(path.parent / other)) in present)  # type: ignore[misc]
+        found = [str(notes[key]) for one in names if (key := loose(str(path.parent / one))) in notes]
+        try:
+            yield {"video": name, "text": caption_in(found, columns)}
+        except UserError:  # only this video lacks a caption
+            yield {"video": name, "text": ""}
+    for note in notes.values():
+        note.unlink()
 
 
 def _video_bytes(cell: Any) -> bytes | None:
@@ -100,18 +101,16 @@ def _video_bytes(cell: Any) -> bytes | None:
 
 
 def _from_parquet(shard: Path, folder: Path, columns: Columns) -> Rows:
-    table = read_table(shard, columns.could_head)
-    video = caption = None
+    table, binary = read_table(shard, columns.could_head), _video_columns(shard, columns)
+    chosen = columns.video or (binary[0] if len(binary) == 1 else None)
+    video, caption = Columns(chosen, columns.caption, columns.caption_optional).find(table.names, shard)
+    times = [name for name in SegmentColumns.among(list(map(folded, table.names))) if isinstance(name, str)]
     for number, row in enumerate(table.rows):
-        if video is None:
-            binary = [name for name in table.names if _video_bytes(row.cells[folded(name)])]
-            chosen = columns.video or (binary[0] if len(binary) == 1 else None)
-            video, caption = Columns(chosen, columns.caption, columns.caption_optional).find(table.names, shard)
         name = _file_name(number, "row", ".mp4")
         (folder / name).write_bytes(_video_bytes(row.cells[video]) or b"")
-        times = SegmentColumns.among(list(row.cells)) or ()
         try:
             text = cell_text(row.cells.get(caption or ""))
         except ValueError as error:
             raise UserError(f"{shard}, {row.place}: {error}.") from error
-        yield {"video": name, "text": text} | {key: cell_text(row.cells[key]) for key in times if isinstance(key, str)}
+        cells = {key: row.cells[key] for key in times}
+        yield {"video": name, "text": text} | {k: v if isinstance(v, list) else cell_text(v) for k, v in cells.items()}

@@ -1,18 +1,22 @@
 """CSV, JSON, JSON Lines, Parquet and Excel files as one stream of records."""
 
+import ast
 import csv
 import functools
 import itertools
 import json
 import re
+import warnings
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainer.data.listing.text_files import open_text, tidy
+from trainer.data.listing.finder import OMITTED_SUFFIXES
+from trainer.data.listing.text_files import FENCE, open_text, tidy
 from trainer.errors import UserError
 
 DELIMITERS = ",;\t|"
@@ -21,6 +25,8 @@ MAX_JSON_BYTES = 1 << 30  # one JSON document is parsed whole
 MAX_CELL_CHARACTERS = 1 << 20
 TEXT_KEYS = ("text", "caption", "prompt", "cap", "path", "en")  # of an object in a cell
 BARE = ""  # the column of a list that holds plain strings
+LIST = re.compile(r"\[.*\]|\(.*,.*\)", re.DOTALL)
+TEXT_LIST = re.compile(r"""\s*\[\s*(['"{]|\]\s*$)""")  # a caption such as [1] or [laughs] is none
 
 IsHeader = Callable[[Iterable[str]], bool]
 
@@ -42,8 +48,23 @@ def folded(name: str) -> str:
     return re.sub(r"[ ()\[\]-]+", "_", tidy(name).casefold()).strip("_")
 
 
+def listed(value: Any) -> Any:
+    """A list that was saved as text, as pandas writes one to a CSV cell, is that list. Nothing in it is run."""
+    if not isinstance(value, str) or not LIST.fullmatch(value := value.strip()):
+        return value
+    for parse in (_parse, ast.literal_eval):
+        with (
+            suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return parse(value)
+    return value
+
+
 def cell_text(value: Any) -> str:
     """Whatever type the table stored. A list gives its first text. A ValueError says why there is none."""
+    if isinstance(value, str) and TEXT_LIST.match(value) and isinstance(items := listed(value), list):
+        value = items
     if isinstance(value, list | tuple):
         return next((text for text in map(cell_text, value) if text.strip()), "")
     if isinstance(value, dict):
@@ -126,9 +147,10 @@ def _csv_rows(
 
 def _parse(text: str) -> Any:
     """Numbers stay as they were written, so a caption of 007 or 1.50 survives."""
-    return json.loads(
-        text.replace("\0", "").strip("\ufeff\x1a \n"), parse_int=str, parse_float=str, parse_constant=lambda _: None
-    )
+    text = text.replace("\0", "").strip("\ufeff\x1a \n")
+    if text.startswith("```"):  # as a chat model writes it
+        text = text.partition("\n")[2].removesuffix("```")
+    return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
 def _json(path: Path, is_header: IsHeader, or_lines: bool = True) -> Table:
@@ -140,11 +162,22 @@ def _json(path: Path, is_header: IsHeader, or_lines: bool = True) -> Table:
                 return _json_lines(path, is_header)
             raise UserError(f"{path} is not valid JSON: {error}. Mend that place.") from error
     if isinstance(content, dict):
-        lists = [value for value in content.values() if isinstance(value, list)]
-        content = lists[0] if len(lists) == 1 and (len(content) == 1 or not is_header(content)) else [content]
+        content = _rows_in(content, is_header)
     if not isinstance(content, list):
         raise UserError(f"{path} must hold a list, with one item for each row.")
     return _objects(((f"item {n}", item) for n, item in enumerate(content, 1)), path)
+
+
+def _rows_in(content: dict[str, Any], is_header: IsHeader) -> list[Any]:
+    """An object holds a list of rows, is one row, or has a row under each file's name."""
+    lists = [value for value in content.values() if isinstance(value, list)]
+    has_files = any(name.lower().endswith(OMITTED_SUFFIXES) for name in content)
+    if len(lists) == 1 and not has_files and (len(content) == 1 or not is_header(content)):
+        return lists[0]
+    if is_header(content):
+        return [content]
+    rows = ((name, value if isinstance(value, dict) else {"text": value}) for name, value in content.items())
+    return [row if is_header(row) and not has_files else {"video": name} | row for name, row in rows]
 
 
 def _json_lines(path: Path, is_header: IsHeader) -> Table:
@@ -156,7 +189,7 @@ def _json_lines(path: Path, is_header: IsHeader) -> Table:
         with open_text(path) as stream:
             for number, line in enumerate(stream, 1):
                 try:
-                    if tidy(line):
+                    if tidy(line) and not FENCE.fullmatch(line):
                         yield f"line {number}", _parse(line.rstrip().removesuffix(","))
                 except (ValueError, RecursionError):
                     yield f"line {number}", None
