@@ -1,17 +1,18 @@
 """From one file, and the parts of it that a manifest names, to clips and dropped stretches."""
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from trainer.config.schema import Video
 from trainer.data.listing.segments import Segment
-from trainer.data.video.decoding import UnusableError
+from trainer.data.video.decoding import NO_MARGINS, UnusableError
 from trainer.data.video.footage import Footage
-from trainer.data.video.reading import read_timeline, too_short
+from trainer.data.video.reading import read_timeline, shown_size, too_short
 from trainer.data.video.timeline import TIME_SLACK, Cut, Timeline
 
 CUT, BARS = "across a cut", "letterboxed"
@@ -19,41 +20,71 @@ EXAMPLE_FRAMES = 3
 ALREADY_CUT = 0.25  # seconds by which a file may differ from its only segment, and still be that segment
 
 
-def cut_file(
-    path: Path, segments: Sequence[Segment | None], video: Video, limit: int, inspect: bool, curate: bool, repeats: bool
-) -> dict[str, Any]:
-    """As JSON values: `cuts`, `drops` and `hashes`. Each segment, and with `curate` each shot, gives up to `limit`."""
-    footage = Footage(video.frames / video.fps) if inspect or curate else None
-    timeline = read_timeline(path, footage.inspect if footage else None)
+@dataclass(frozen=True)
+class Cutting:
+    video: Video
+    limit: int  # clips of a segment or a shot
+    inspect: bool = False  # look for what curation would remove
+    curate: bool | Literal["auto"] = False
+    repeats: bool = True  # a clip may show a frame twice
+    windows: bool = False  # note what overlapping windows and crops will need
+    picture_rate: float | None = None
+
+    @property
+    def identity(self) -> list[Any]:
+        """All that decides a file's cuts. Stored scans are found by it, so what is off adds nothing."""
+        named = {
+            "curated": self.curate,
+            "even": not self.repeats,
+            "if long": self.curate == "auto",
+            "windows": self.windows,
+        }
+        return [self.video.model_dump(), self.limit, *filter(named.get, named), *filter(None, [self.picture_rate])]
+
+    def curates(self, seconds: float) -> bool:
+        return seconds > (self.video.frames + 1) / self.video.fps if self.curate == "auto" else self.curate
+
+
+def cut_file(path: Path, segments: Sequence[Segment | None], cutting: Cutting) -> dict[str, Any]:
+    """As JSON values: `cuts`, `drops` and `hashes`."""
+    video, footage = cutting.video, None
+    if cutting.inspect or cutting.curate:
+        footage = Footage(video.frames / video.fps)
+    timeline = read_timeline(path, footage.inspect if footage else None, cutting.picture_rate or video.fps)
     stretches = list(footage.stretches(timeline)) if footage else []
-    cuts, drops = [], []
+    cuts, drops, shots = [], [], itertools.count(1)
 
     def drop(row: int, start: float, end: float, why: UnusableError) -> None:
         shown = timeline.order[timeline.shown(np.linspace(start, end, 2 * EXAMPLE_FRAMES + 1)[1::2])].tolist()
         where = {"start": round(start, 3), "end": round(end, 3), "frames": shown}
         drops.append({"row": row, "reason": why.reason, "detail": why.detail, **where})
 
+    def keep(row: int, own: list[Cut], end: float, is_curated: bool) -> None:
+        bars = footage.bars(own[0].frames[0], own[-1].frames[-1]) if footage and is_curated else NO_MARGINS
+        facts: dict[str, Any] = {"row": row, "bars": bars} | ({"shot": next(shots)} if is_curated else {})
+        if cutting.windows:
+            facts["zoom"] = min(np.divide(shown_size(path, bars), (video.height, video.width)).tolist())
+        for cut in own:
+            if not cutting.repeats and (shown := len(set(cut.frames))) < video.frames:
+                drop(row, cut.start, cut.start + video.frames / video.fps, _too_slow(shown, video))
+                continue
+            flaws = _flaws(cut, footage) if footage and not is_curated else []
+            sequel = {"sequel": timeline.sequel(cut, end, video)} if cutting.windows else {}
+            cuts.append((cut.start, cut.frames, facts | {"flaws": flaws} | sequel))
+
     for row, segment in enumerate(segments):
         start, end = _span(segment, timeline, alone=len(segments) == 1)
         if start >= timeline.seconds:
             drop(row, start, start, UnusableError("past the end", f"the file lasts {timeline.seconds:.2f} s"))
             continue
-        pieces = _pieces(stretches, timeline, start, end) if curate else [(start, end, "")]
-        for first, last, flaw in pieces:
-            own = [] if flaw else timeline.cuts(first, last, video, limit)
-            if not own and segment is None and (first, last, flaw) == (start, end, ""):
+        is_curated = cutting.curates(end - start)
+        for first, last, flaw in _pieces(stretches, timeline, start, end) if is_curated else [(start, end, "")]:
+            if own := [] if flaw else timeline.cuts(first, last, video, cutting.limit):
+                keep(row, own, last, is_curated)
+            elif segment is None and (first, last, flaw) == (start, end, ""):
                 raise too_short(timeline.seconds, video)
-            if not own:
+            else:
                 drop(row, first, last, UnusableError(flaw) if flaw else too_short(last - first, video))
-            if footage and curate and own:
-                bars = footage.bars(own[0].frames[0], own[-1].frames[-1])
-                own = [replace(cut, bars=bars) for cut in own]
-            for cut in own:
-                if not repeats and (shown := len(set(cut.frames))) < video.frames:
-                    drop(row, cut.start, cut.start + video.frames / video.fps, _too_slow(shown, video))
-                    continue
-                flaws = _flaws(cut, footage) if footage and not curate else []
-                cuts.append((cut.start, cut.frames, {"row": row, "bars": cut.bars, "flaws": flaws}))
     return {"cuts": cuts, "drops": drops, "hashes": footage.hashes if footage else []}
 
 

@@ -12,10 +12,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageSequence
+from PIL import ImageSequence
 
 from trainer.data.video.filters import filtered
-from trainer.data.video.stills import UNREADABLE, as_shown, on_black
+from trainer.data.video.stills import UNREADABLE, as_shown, frame_files, on_black, open_picture, picture_kind
 
 MATROSKA = b"\x1a\x45\xdf\xa3"
 
@@ -23,7 +23,6 @@ MATROSKA = b"\x1a\x45\xdf\xa3"
 Frames = NDArray[np.uint8]  # [frames, rows, columns, 3]
 
 MAX_SIDE = 8192
-ANIMATED_PICTURES = (".webp", ".png", ".apng")
 UNTAGGED = 2
 WIDE_PRIMARIES = (9, 11, 12)  # BT.2020, and P3 with either white
 # A playlist that is named like a video must not make the decoder open other files or URLs.
@@ -68,19 +67,22 @@ class Track:
 
 
 @contextmanager
-def opened_track(path: Path) -> Iterator[Track]:
-    """The track that a player chooses. Every way to fail becomes an UnusableError."""
+def opened_track(path: Path, picture_rate: float = 25.0) -> Iterator[Track]:
+    """The track that a player chooses, or a folder's numbered frames. Every way to fail becomes an UnusableError."""
     import av
 
     reason = "unreadable"
     try:
+        if path.is_dir():
+            yield Track(_numbered(path, Fraction(1 / picture_rate).limit_denominator(120_000)), 1 / picture_rate)
+            return
         if not path.is_file():
             raise UnusableError("missing")
         if not path.stat().st_size:
             raise UnusableError("empty")
         if is_truncated(path):
             raise UnusableError("truncated", "the file ends before its container does")
-        if path.suffix.lower() in ANIMATED_PICTURES:
+        if picture_kind(path)[0] in ("WEBP", "PNG"):
             yield Track(_animation(path), 0.1)
             return
         with av.open(f"file:{path}", options=LOCAL_ONLY, metadata_errors="replace") as container:
@@ -121,6 +123,7 @@ def _decoder(stream: Any) -> Any:
     if {key.lower(): value for key, value in stream.metadata.items()}.get("alpha_mode") == "1":
         library = {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(decoder.name)
         decoder = av.CodecContext.create(library, "r") if library else decoder
+    decoder.flags |= av.codec.context.Flags.unaligned  # or a crop from the left is rounded down
     decoder.thread_count = 1  # files are decoded side by side instead
     return decoder
 
@@ -151,12 +154,28 @@ def _container_crop(container: Any, stream: Any) -> Margins:
     return crop if crop.left + crop.right < stream.width and crop.top + crop.bottom < stream.height else NO_MARGINS
 
 
+def _numbered(folder: Path, seconds_a_frame: Fraction) -> Iterator[Any]:
+    import av
+
+    if not (files := frame_files(folder)):
+        raise UnusableError("frame folder", "it needs exactly one run of numbered pictures, such as 0001.png")
+    for number, file in enumerate(files):
+        try:
+            with open_picture(file) as image:
+                check_size(image)
+                frame = av.VideoFrame.from_ndarray(as_shown(image), format="rgb24")
+        except UNREADABLE as error:
+            raise UnusableError("corrupt", f"{file.name} cannot be read") from error
+        frame.pts, frame.duration, frame.time_base = number, 1, seconds_a_frame
+        yield frame
+
+
 def _animation(path: Path) -> Iterator[Any]:
     """FFmpeg cannot decode an animated WebP."""
     import av
 
     try:
-        with Image.open(path) as image:
+        with open_picture(path) as image:
             check_size(image)
             clock = 0.0
             for picture in ImageSequence.Iterator(image):
@@ -199,8 +218,7 @@ class Screen:
         """Square the pixels, turn upright, scale to cover the target and crop the centre."""
         import av
 
-        transposed, down, across = _orientation(frame)
-        height, width = (width, height) if transposed else (height, width)
+        height, width = (width, height) if _orientation(frame)[0] else (height, width)
         is_whole = not (any(self.track.hidden) or any(bars) or _may_be_transparent(frame))
         if not is_whole:  # before scaling, or what is hidden would bleed in
             picture = bars.inside(self.track.hidden.inside(on_black(self._rgb(frame, "rgba"))))
@@ -215,8 +233,13 @@ class Screen:
         else:
             rgb = self.resizer.reformat(frame, columns, rows, interpolation=self.method, threads=1).to_ndarray()
         top, left = (rows - height) // 2, (columns - width) // 2
-        rgb = rgb[top : top + height, left : left + width]
-        return np.ascontiguousarray((rgb.transpose(1, 0, 2) if transposed else rgb)[::down, ::across])
+        return np.ascontiguousarray(upright(rgb[top : top + height, left : left + width], frame))
+
+    def size(self, frame: Any, bars: Margins = NO_MARGINS) -> tuple[float, float]:
+        """The rows and columns that are shown."""
+        left, right, top, bottom = map(sum, zip(self.track.hidden, bars, strict=True))
+        rows, columns = frame.height - top - bottom, (frame.width - left - right) * self.track.pixel_aspect
+        return (columns, rows) if _orientation(frame)[0] else (rows, columns)
 
     def _rgb(self, frame: Any, layout: str, *size: int) -> NDArray[np.uint8]:
         # Without the range, FFmpeg takes full-range footage for limited and crushes its blacks.
@@ -232,6 +255,11 @@ class Screen:
 
 def _may_be_transparent(frame: Any) -> bool:
     return frame.format.has_palette or any(component.is_alpha for component in frame.format.components)
+
+
+def upright(picture: NDArray[np.uint8], frame: Any) -> NDArray[np.uint8]:
+    transposed, down, across = _orientation(frame)
+    return (picture.swapaxes(0, 1) if transposed else picture)[::down, ::across]
 
 
 def _orientation(frame: Any) -> tuple[bool, int, int]:

@@ -2,24 +2,24 @@
 
 import itertools
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.data.video.decoding import NO_MARGINS, Margins, Track
-from trainer.data.video.filters import filtered
+from trainer.data.video.bars import DARK, Look, bars_in, look_at
+from trainer.data.video.decoding import Margins, Track, upright
 from trainer.data.video.near_duplicates import picture_hash
+from trainer.data.video.shots import Picture, ShotFinder, contrast, lit_part
 from trainer.data.video.timeline import Timeline
 
 BLACK, FROZEN, FADING = "black", "frozen", "fading"
 THUMBNAIL = (96, 54)
-SHOT_THRESHOLD = 6  # of scdet's 100; docs/data.md has the measurements
 LOOKS_A_SECOND = 4  # for bars and hashes
 MOST_HASHES = 256
-DARK = 10  # of 255
-SHORTEST_FADE = 0.2  # seconds
+SHORTEST_FADE = 0.2  # seconds; also the longest that a repeated frame may hold one up
+BLACKEST, LIT_SHARE = 15, 0.005  # a frame is black if fewer of its pixels are brighter
+STIR = 0.12  # of the contrast: any one spot that changes by more is moving
 
 
 class Footage:
@@ -29,31 +29,29 @@ class Footage:
         self.still_seconds = min(1.0, 0.7 * clip_seconds)
         self.shots: list[int] = []  # the first frame of each shot but the first
         self.flaws: dict[str, NDArray[np.bool_]] = {}
-        self.looks: dict[int, tuple[list[int], list[bool]]] = {}  # dark margins, and whether a picture starts there
+        self.looks: dict[int, Look] = {}
         self.hashes: list[int] = []
 
     def inspect(self, frames: Iterator[Any], track: Track) -> None:
-        chain = [
-            f"scdet=threshold={SHOT_THRESHOLD}",
-            f"freezedetect=noise=0.002:duration={self.still_seconds}",
-            "format=yuv444p",
-            "blackdetect=d=0:pix_th=0.06:pic_th=0.995",
-        ]
-        levels: list[float] = []
-        events: dict[str, list[int]] = {BLACK: [], FROZEN: []}
-        for number, frame in enumerate(filtered(self._thumbnails(frames, track, levels), chain)):
-            said = frame.metadata
-            if "lavfi.scd.time" in said and number > 1:  # scdet has no earlier change to compare the first with
-                self.shots.append(number)
-            for flaw, prefix in ((BLACK, "lavfi.black_"), (FROZEN, "lavfi.freezedetect.freeze_")):
-                moments = [said[prefix + edge] for edge in ("start", "end") if prefix + edge in said]
-                events[flaw] += [round(float(moment) / track.nominal) for moment in moments]
-        for flaw, edges in events.items():  # starts and ends take turns
-            self.flaws[flaw] = np.searchsorted(sorted(edges), np.arange(len(levels)), "right") % 2 == 1
-        self.flaws[FADING] = _fading(np.array(levels), max(3, round(SHORTEST_FADE / track.nominal)))
-        self.hashes = self.hashes[:: -(-len(self.hashes) // MOST_HASHES) or 1]
+        finder, levels, black, stills = ShotFinder(track.nominal), [], [], []
+        still, tolerance, part = None, 0.0, (slice(None), slice(None), slice(None))
+        for number, picture in enumerate(self._thumbnails(frames, track)):
+            finder.see(picture)
+            grey = picture.mean(0)
+            black.append((grey > BLACKEST).mean() < LIT_SHARE)
+            if still is None or np.abs(grey - still).max() > tolerance:
+                part = lit_part(picture)
+                still, tolerance = grey, max(2.0, STIR * contrast(picture[part]))
+                stills.append(number)
+            levels.append(float(picture[part].mean()))
+        if not levels:
+            return
+        lengths = np.diff(stills, append=len(levels))
+        frozen = np.repeat((lengths - 1) * track.nominal >= self.still_seconds - 1e-3, lengths)
+        self.flaws = {BLACK: np.array(black), FROZEN: frozen, FADING: _fading(np.array(levels), track.nominal)}
+        self.shots, self.hashes = finder.shots(), self.hashes[:: -(-len(self.hashes) // MOST_HASHES) or 1]
 
-    def _thumbnails(self, frames: Iterator[Any], track: Track, levels: list[float]) -> Iterator[Any]:
+    def _thumbnails(self, frames: Iterator[Any], track: Track) -> Iterator[Picture]:
         from av.video.reformatter import VideoReformatter
 
         small: Any = VideoReformatter()
@@ -62,36 +60,17 @@ class Footage:
         for number, frame in enumerate(frames):
             ranges = {"src_color_range": frame.color_range, "dst_color_range": "JPEG", "threads": 1}
             if number >= round(len(self.looks) * every):
-                self._look(number, track.hidden.inside(grey.reformat(frame, format="gray", **ranges).to_ndarray()))
-            thumbnail = small.reformat(frame, *THUMBNAIL, "rgb24", interpolation="AREA", **ranges)
-            levels.append(float(thumbnail.to_ndarray().mean()))
-            thumbnail.pts, thumbnail.time_base = number, Fraction(track.nominal).limit_denominator(120_000)
-            yield thumbnail
-
-    def _look(self, number: int, picture: Any) -> None:
-        sides = (picture.T, picture.T[::-1], picture, picture[::-1])
-        across, down = picture.mean(0) > DARK, picture.mean(1) > DARK
-        margins = [int(lit.argmax()) if lit.any() else len(lit) for lit in (across, across[::-1], down, down[::-1])]
-        # A bar ends in a long, lit edge. A dark scene does not.
-        edges = [np.median(side[min(m + 2, len(side) - 1)]) > DARK for side, m in zip(sides, margins, strict=True)]
-        self.looks[number] = margins, [bool(edge) for edge in edges]
-        inside = Margins(*margins).inside(picture) if any(edges) else picture
-        if min(inside.shape) >= 8 and inside[::4, ::4].std() > 4:
-            self.hashes.append(picture_hash(inside))
+                picture = track.hidden.inside(grey.reformat(frame, format="gray", **ranges).to_ndarray())
+                look = self.looks[number] = look_at(picture)
+                shown = upright(look.margins.inside(picture) if any(look.edges) else picture, frame)
+                if min(shown.shape) >= 8 and shown[::4, ::4].std() > 4:
+                    self.hashes.append(picture_hash(shown))
+            thumbnail = small.reformat(frame, *THUMBNAIL, "rgb24", interpolation="AREA", **ranges).to_ndarray()
+            yield thumbnail.transpose(2, 0, 1).astype(np.float32, order="C")
 
     def bars(self, first: int, last: int) -> Margins:
-        """The black bars around these frames, with a pixel of their soft edge."""
-        looks = [look for number, look in self.looks.items() if first <= number <= last]
-        if not looks:
-            return NO_MARGINS
-        margins = np.quantile([margins for margins, _ in looks], 0.25, 0, method="lower")
-        lit = np.mean([edges for _, edges in looks], 0) >= 0.5
-        found = []
-        for pair in (slice(0, 2), slice(2, 4)):
-            narrow, wide = sorted(margins[pair].tolist())
-            is_pair = narrow >= 2 and (lit[pair].all() or (lit[pair].any() and wide <= narrow + 2))
-            found += [int(m) + 1 if is_pair and wide <= 1.25 * narrow + 2 else 0 for m in margins[pair]]
-        return Margins(*found)
+        """Around these frames."""
+        return bars_in([look for number, look in self.looks.items() if first <= number <= last])
 
     def stretches(self, timeline: Timeline) -> Iterator[tuple[int, int, str]]:
         """Ranges of places on the timeline that lie within one shot, each with its flaw or an empty string."""
@@ -103,16 +82,17 @@ class Footage:
             yield start, stop, str(states[start])
 
 
-def _fading(levels: NDArray[np.float64], shortest: int) -> NDArray[np.bool_]:
+def _fading(levels: NDArray[np.float64], seconds_a_frame: float) -> NDArray[np.bool_]:
     """Frames whose brightness moves steadily to or from nearly black, or nearly white."""
-    fading, start = np.zeros(len(levels), bool), 0
-    steps = np.diff(levels)
-    for sign, run in itertools.groupby(np.sign(steps) * (np.abs(steps) > 0.25)):
-        stop = start + len(list(run))
-        ends, change = sorted((levels[start], levels[stop])), np.abs(steps[start:stop])
-        is_gradual = sign != 0 and stop - start >= shortest and change.max() < 0.5 * change.sum()
-        for near, far in ((ends[0], ends[1]), (255 - ends[1], 255 - ends[0])):
-            if is_gradual and far > 2 * DARK and near < min(0.2 * far, 1.5 * DARK):
-                fading[start : stop + 1] = True
-        start = stop
+    fading, steps = np.zeros(len(levels), bool), np.diff(levels)
+    moves = np.flatnonzero(np.abs(steps) > max(0.1, 4 * seconds_a_frame))
+    pauses = np.diff(moves) > max(1, SHORTEST_FADE / seconds_a_frame)
+    for run in np.split(moves, np.flatnonzero(pauses | (np.diff(np.sign(steps[moves])) != 0)) + 1):
+        run = run[np.abs(steps[run]) >= 0.1 * np.abs(steps[run]).max(initial=0)]
+        if len(run) < 3 or (run[-1] + 1 - run[0]) * seconds_a_frame < SHORTEST_FADE - 1e-3:
+            continue
+        (low, high), change = sorted(levels[[run[0], run[-1] + 1]]), np.abs(steps[run])
+        for near, far in ((low, high), (255 - high, 255 - low)):
+            if change.max() < 0.5 * change.sum() and far > 1.5 * DARK and near < min(0.2 * far, 1.5 * DARK):
+                fading[run[0] : run[-1] + 2] = True
     return fading

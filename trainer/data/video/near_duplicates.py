@@ -1,6 +1,6 @@
 """Finding videos that show the same pictures, as re-encodes and resized or trimmed copies do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,13 @@ LEAST_SHARE = 0.5  # of the shorter video's pictures
 
 def picture_hash(grey: NDArray[np.uint8]) -> int:
     """The signs of the picture's coarsest 8 x 8 frequencies, which survive compression and scaling."""
-    small = np.asarray(Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BOX), np.float64)
+    above_subtitles = np.ascontiguousarray(grey[: len(grey) * 4 // 5])
+    small = np.asarray(Image.fromarray(above_subtitles).resize((SIDE, SIDE), Image.Resampling.BOX), np.float64)
     return int.from_bytes(np.packbits(COSINES @ small @ COSINES.T > 0).tobytes())
 
 
-def families(hashes: Mapping[str, Sequence[int]]) -> dict[str, str]:
-    """For each video that has a near-duplicate, the first name among those that it is linked to."""
+def copies(hashes: Mapping[str, Sequence[int]]) -> list[tuple[str, str]]:
+    """Pairs of videos, of which the second shows much of the first."""
     names = sorted(hashes)
     counts = np.array([len(hashes[name]) for name in names], np.int64)
     owners = np.repeat(np.arange(len(names)), counts)
@@ -28,17 +29,22 @@ def families(hashes: Mapping[str, Sequence[int]]) -> dict[str, str]:
     # Each is a picture, and another video that has one like it.
     pictures, others = np.divmod(np.unique(_matches(values, owners, len(names))), max(len(names), 1))
     pairs, shared = np.unique(np.stack((owners[pictures], others), 1), axis=0, return_counts=True)
-    heads: dict[int, int] = {}
+    return [(names[one], names[other]) for one, other in pairs[shared >= LEAST_SHARE * counts[pairs[:, 0]]].tolist()]
 
-    def head(video: int) -> int:
+
+def families(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """For each video that has a near-duplicate, the first name among those that it is linked to."""
+    heads: dict[str, str] = {}
+
+    def head(video: str) -> str:
         while heads.setdefault(video, video) != video:
             heads[video] = video = heads[heads[video]]
         return video
 
-    for one, other in pairs[shared >= LEAST_SHARE * counts[pairs[:, 0]]].tolist():
+    for one, other in pairs:
         low, high = sorted((head(one), head(other)))
         heads[high] = low
-    return {names[video]: names[head(video)] for video in list(heads)}
+    return {video: head(video) for video in list(heads)}
 
 
 def _matches(values: NDArray[np.uint64], owners: NDArray[np.int64], videos: int) -> NDArray[np.int64]:

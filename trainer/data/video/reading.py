@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,25 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from trainer.config.schema import Video
-from trainer.data.video.decoding import Frames, Screen, Track, UnusableError, opened_track, progressive
-from trainer.data.video.stills import UNREADABLE, as_shown
-from trainer.data.video.timeline import Cut, Timeline
+from trainer.data.video.decoding import (
+    NO_MARGINS,
+    Frames,
+    Margins,
+    Screen,
+    Track,
+    UnusableError,
+    opened_track,
+    progressive,
+)
+from trainer.data.video.stills import UNREADABLE, as_shown, is_picture, open_picture
+from trainer.data.video.timeline import Crop, Cut, Timeline
 
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 
 Inspector = Callable[[Iterator[Any], Track], None]
 
 
-def read_timeline(path: Path, inspect: Inspector | None = None) -> Timeline:
+def read_timeline(path: Path, inspect: Inspector | None = None, picture_rate: float = 25.0) -> Timeline:
     """Decode the whole file, keeping only times. `inspect` sees the frames on the way."""
     stamps: list[float] = []
     last = 0.0
@@ -37,7 +47,7 @@ def read_timeline(path: Path, inspect: Inspector | None = None) -> Timeline:
             last = float(frame.duration * frame.time_base) if frame.duration else 0.0
             yield frame
 
-    with opened_track(path) as track:
+    with opened_track(path, picture_rate) as track:
         frames = checked(track)
         if inspect:
             inspect(frames, track)
@@ -55,7 +65,7 @@ def too_short(seconds: float, video: Video) -> UnusableError:
 
 def find_cuts(path: Path, video: Video, limit: int) -> list[Cut]:
     """Up to `limit` clips, spread evenly over the file."""
-    timeline = read_timeline(path)
+    timeline = read_timeline(path, picture_rate=video.fps)
     if not (cuts := timeline.cuts(0, timeline.seconds, video, limit)):
         raise too_short(timeline.seconds, video)
     return cuts
@@ -63,10 +73,13 @@ def find_cuts(path: Path, video: Video, limit: int) -> list[Cut]:
 
 def read_cuts(path: Path, cuts: Sequence[Cut], video: Video) -> Iterator[Frames]:
     """One pass over the file that holds only the frames of the clip in hand."""
-    wanted: dict[int, set[Any]] = {}
-    for cut in cuts:
+    # Crops come from a picture of twice the size, so that a frame is scaled once for all of them.
+    views = [(cut.bars, 2 if cut.crop else 1) for cut in cuts]
+    wanted, last_use = defaultdict(set), {}
+    for index, cut in enumerate(cuts):
         for number in cut.frames:
-            wanted.setdefault(number, set()).add(cut.bars)
+            wanted[number].add(views[index])
+            last_use[number] = index
     held: dict[int, dict[Any, Frames]] = {}
     with opened_track(path) as track:
         numbered, screen = enumerate(progressive(track.frames)), Screen(track)
@@ -76,10 +89,27 @@ def read_cuts(path: Path, cuts: Sequence[Cut], video: Video) -> Iterator[Frames]
                 if frame is None:
                     raise UnusableError("corrupt", "it has fewer frames than when it was scanned")
                 if number in wanted:
-                    held[number] = {b: screen.fitted(frame, video.height, video.width, b) for b in wanted[number]}
-            yield np.stack([held[number][cut.bars] for number in cut.frames])
-            later = {number for other in cuts[index + 1 :] for number in other.frames}
-            held = {number: pictures for number, pictures in held.items() if number in later}
+                    held[number] = {
+                        (bars, scale): screen.fitted(frame, scale * video.height, scale * video.width, bars)
+                        for bars, scale in wanted[number]
+                    }
+            yield np.stack([_cropped(held[number][views[index]], cut.crop, video) for number in cut.frames])
+            held = {number: pictures for number, pictures in held.items() if last_use[number] > index}
+
+
+def _cropped(picture: Frames, crop: Crop | None, video: Video) -> Frames:
+    if crop is None:
+        return picture
+    edges = np.array([crop.left, crop.top, crop.left + crop.side, crop.top + crop.side]) / 1000
+    left, top, right, bottom = edges * np.tile(picture.shape[1::-1], 2)
+    return np.asarray(Image.fromarray(picture).resize((video.width, video.height), box=(left, top, right, bottom)))
+
+
+def shown_size(path: Path, bars: Margins = NO_MARGINS) -> tuple[float, float]:
+    with opened_track(path) as track:
+        if (frame := next(track.frames, None)) is None:
+            raise UnusableError("empty", "no frames")
+        return Screen(track).size(frame, bars)
 
 
 def read_whole(path: Path, video: Video) -> Frames:
@@ -87,24 +117,12 @@ def read_whole(path: Path, video: Video) -> Frames:
     return next(read_cuts(path, [Cut(0, read_timeline(path).order.tolist())], video))
 
 
-def is_picture(path: Path) -> bool:
-    """By its name, and for a kind that can be animated, by its contents."""
-    kind = Image.registered_extensions().get(path.suffix.lower())
-    if kind in ("GIF", "WEBP", "PNG"):
-        try:
-            with Image.open(path) as image:
-                return not getattr(image, "is_animated", False)
-        except UNREADABLE:
-            return kind != "GIF"
-    return kind not in (None, "MPEG")
-
-
 def read_opening(path: Path, video: Video) -> Frames:
     """The first `video.frames` frames of a clip, or a picture as one frame."""
     if not is_picture(path):
         return next(read_cuts(path, find_cuts(path, video, 1), video))
     try:
-        with Image.open(path) as image:
+        with open_picture(path) as image:
             return fit_pictures(as_shown(image)[None], video)
     except UNREADABLE as error:
         raise UnusableError("unreadable", str(error)) from error
@@ -124,9 +142,9 @@ def to_frames(pixels: Tensor) -> Frames:
     return (pixels.float().nan_to_num().clamp(0, 1) * 255).round().byte().permute(1, 2, 3, 0).cpu().numpy()
 
 
-def followed_rate(path: Path, video: Video) -> float:
+def followed_rate(path: Path, video: Video, picture_rate: float) -> float:
     """The rate nearest to `video.fps` that takes every n-th frame of this file, with a whole clip still in it."""
-    with opened_track(path) as track:
+    with opened_track(path, picture_rate) as track:
         times = sorted(frame.time or 0.0 for frame in itertools.islice(track.frames, max(64, 8 * video.frames)))
     step = (times[-1] - times[0]) / (len(times) - 1) if times[1:] and times[-1] > times[0] else track.nominal
     rate = 1 / (track.nominal if math.isclose(step, track.nominal, rel_tol=0.02) else step)

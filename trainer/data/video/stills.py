@@ -1,13 +1,65 @@
 """Pictures as a viewer shows them, in 8-bit sRGB."""
 
+import functools
 import io
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps
 
 UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError)
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "QOI", "TGA")
+ANIMATED_FORMATS = ("GIF", "WEBP", "PNG")  # a JPEG's or a HEIC's further pictures are previews and depth
+NUMBERED = re.compile(r"(.*?)(\d+)(\D*\.(?:png|jpe?g|webp|bmp|tiff?))", re.IGNORECASE)
+LEAST_FRAMES = 4
+
+
+@functools.cache
+def _known_formats() -> list[str]:
+    import pillow_heif
+
+    Image.init()
+    pillow_heif.register_heif_opener(decode_threads=1)
+    return [name for name in FORMATS if name in Image.OPEN]
+
+
+def open_picture(path: Path) -> Image.Image:
+    return Image.open(path, formats=_known_formats())
+
+
+def picture_kind(path: Path) -> tuple[str | None, bool]:
+    """By its contents: its format, if it is a picture, and whether it is animated."""
+    try:
+        with open_picture(path) as image:
+            return image.format, image.format in ANIMATED_FORMATS and getattr(image, "is_animated", False)
+    except UNREADABLE:
+        return None, False
+
+
+def is_picture(path: Path) -> bool:
+    kind, is_animated = picture_kind(path)
+    return kind is not None and not is_animated
+
+
+def sequences(names: Iterable[str]) -> list[list[str]]:
+    """The runs of numbered pictures among these file names, each in order."""
+    found = defaultdict(list)
+    for name in names:
+        if (parts := NUMBERED.fullmatch(name)) and not name.startswith("."):
+            found[parts[1], parts[3].lower()].append((int(parts[2]), name))
+    return [[name for _, name in sorted(run)] for run in found.values() if len(run) >= LEAST_FRAMES]
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """Empty unless the folder holds exactly one run."""
+    runs = sequences(os.listdir(folder))
+    return [folder / name for name in runs[0]] if len(runs) == 1 else []
 
 
 def on_black(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +16,20 @@ MOST_REORDERED = 16  # frames; H.264's limit
 LONGEST_PAUSE = 10.0  # seconds, where the clock may jump; FFmpeg's threshold
 
 
+class Crop(NamedTuple):
+    """A part of a clip's picture, in thousandths of its sides."""
+
+    left: int
+    top: int
+    side: int
+
+
 @dataclass(frozen=True)
 class Cut:
     start: float  # seconds after the first frame
     frames: list[int]  # in the order the decoder gives them, from 0
     bars: Margins = NO_MARGINS
+    crop: Crop | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,11 @@ class Timeline:
         following = np.minimum(places + 1, len(self.times) - 1)
         late = self.times[following] - moments
         return np.where((late <= self.jitter) & (late < moments - self.times[places]), following, places)
+
+    def sequel(self, cut: Cut, end: float, video: Video) -> list[int]:
+        """The frames that would follow in a clip that started later, but still within this one."""
+        moments = cut.start + np.arange(video.frames, 2 * video.frames - 1) / video.fps
+        return list(self.order[self.shown(moments[moments < end - 2 * TIME_SLACK - self.jitter])].tolist())
 
     def cuts(self, start: float, end: float, video: Video, limit: int) -> list[Cut]:
         """Up to `limit` clips, spread evenly. None, if the time is too short."""
