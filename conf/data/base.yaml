@@ -6,7 +6,13 @@ root: null
 video_column: null
 caption_column: null
 default_caption: null
-curate: false
+curate: auto
+keep_copies_together: true
+split_by_caption: false
+windows: null
+follow_shape: false
+name_uncaptioned: false
+picture_rate: null
 prompts: null
 bounce: false
 frame_rate: fixed

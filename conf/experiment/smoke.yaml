@@ -9,7 +9,7 @@ defaults:
   - override /encoder: [pixels, motion]
 
 video: {frames: 4, height: 16, width: 16, fps: 8}
-data: {shapes: 24, held_out: 0.25, clips_per_video: 8}
+data: {shapes: 24, held_out: 0.25, clips_per_video: 8, curate: false}
 generator:
   checkpoint: random
   architecture: {num_layers: 2, num_attention_heads: 2, attention_head_dim: 16, ffn_dim: 32, text_dim: 16, freq_dim: 16}

@@ -170,7 +170,8 @@ def _take(items: Iterator[tuple[Clip, Frames]], count: int) -> list[tuple[Clip, 
 def _decode_files(clips: Sequence[Clip], config: Config, failures: list[Rejection]) -> Iterator[tuple[Clip, Frames]]:
     video = config.video
     most = max(1, DECODE_TASK_BYTES // (3 * video.frames * video.height * video.width))
-    tasks = (group[start : start + most] for group in by_video(clips) for start in range(0, len(group), most))
+    in_order = (sorted(group, key=lambda clip: clip.start) for group in by_video(clips))
+    tasks = (group[start : start + most] for group in in_order for start in range(0, len(group), most))
 
     def decode(group: list[Clip]) -> list[tuple[Clip, Frames]]:
         try:

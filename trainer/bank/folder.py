@@ -102,10 +102,9 @@ class Bank:
         found = [differences(flattened(x["fingerprint"]), flattened(fingerprint)) for x in labels if x["name"] == name]
         return "; ".join(min(found, key=len).values()) if found else None
 
-    def rates(self) -> list[float]:
-        """The frame rates at which it holds features."""
-        labels = (read_json(file)["fingerprint"] for file in self.folder.glob(f"features/*/{LABEL}"))
-        return [label["video"]["fps"] for label in labels]
+    def videos(self) -> list[dict[str, float]]:
+        """The `video` settings at which it holds features."""
+        return [read_json(file)["fingerprint"]["video"] for file in self.folder.glob(f"features/*/{LABEL}")]
 
     def preview(self, clip: Clip, geometry: Mapping[str, float]) -> Path:
         return self.folder / "previews" / digest_json(geometry) / f"{clip.id}.mp4"

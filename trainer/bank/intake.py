@@ -2,29 +2,29 @@
 
 import itertools
 import logging
+import re
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from models.hub import digest_json
-from trainer.bank.catalogue import HELD_OUT, Clip, count_reasons, split
+from trainer.bank.catalogue import HELD_OUT, Clip, by_video, count_reasons
 from trainer.bank.extract import workers
 from trainer.bank.folder import FORMAT_VERSION, Bank
 from trainer.bank.records import record_rejections
 from trainer.bank.scanner import Scanner
+from trainer.bank.split import leaks, split
 from trainer.bank.texts import PromptDraws
-from trainer.config.keys import matches
+from trainer.bank.windows import with_windows
 from trainer.config.schema import Config
 from trainer.data import shapes
-from trainer.data.listing.account import UNCAPTIONED, Listing, Rejection
+from trainer.data.listing.account import UNCAPTIONED, UNNAMED, Listing, Rejection
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
 from trainer.data.listing.prompts import stream_prompts
 from trainer.data.parallel import in_parallel
-from trainer.data.video.decoding import UnusableError
-from trainer.data.video.reading import followed_rate
+from trainer.data.video.cutting import Cutting
 from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
 from trainer.storage.files import atomic, read_json_lines
@@ -34,9 +34,6 @@ log = logging.getLogger(__name__)
 
 SHAPES_FOLDER = "shapes"
 MOST_PREVIEWS = 64
-
-
-RATE_SAMPLE = 64  # files
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ def take_in(
     if is_alone:
         log.info("data.path is not set, so the bank %s is used as it stands.", bank.folder)
         return Intake(bank.clips(), [], trained_on, draws, previews)
-    _require_present(config)
+    require_present(config)
     with bank.locked():
         clips, rejected = find_clips(config, bank)
         return Intake(
@@ -76,7 +73,7 @@ def take_in(
         )
 
 
-def _require_present(config: Config) -> None:
+def require_present(config: Config) -> None:
     """Before a bank's folder is made."""
     for path in (Path(part.path) for part in config.data.sets if not Path(part.path).exists()):
         list_videos(config, path)
@@ -91,33 +88,10 @@ def split_or_refuse(
     bank: Bank,
 ) -> list[Clip]:
     try:
-        return split(clips, config.data, trained_on)[0]
+        return with_windows(split(clips, config.data, trained_on)[0], config.data, config.video)
     except UserError as error:
         record_rejections(bank, clips, rejected, late)
         raise UserError(f"{error} Rejected: {count_reasons(rejected) or 'none'}.") from error
-
-
-def footage_rate(config: Config) -> float | None:
-    """The video.fps that a new run follows, if it should and that is another. It is the slowest but for odd files."""
-    data, video, bank = config.data, config.video, Bank(Path(config.data.cache))
-    if data.frame_rate != "follow" or matches("video.fps", config.origin.chosen):
-        return None
-    rates: list[float] = []
-    if uses_bank_alone(config, bank):
-        rates = bank.rates()
-    elif data.sets:
-        _require_present(config)
-        with bank.locked():
-            files = sorted(
-                {one.path for part in data.sets for one in list_videos(config, Path(part.path), False).sources}
-            )
-        for file in files[:: -(-len(files) // RATE_SAMPLE) or 1]:
-            with suppress(UnusableError):
-                rates.append(followed_rate(Path(file), video))
-    if not rates or (rate := sorted(rates)[len(rates) // 20]) == video.fps:
-        return None
-    log.info("video.fps follows the footage: %.4g frames a second.", rate)
-    return rate
 
 
 def read_own_prompts(config: Config) -> tuple[PromptDraws | None, list[str]]:
@@ -145,6 +119,7 @@ def uses_bank_alone(config: Config, bank: Bank) -> bool:
 def list_videos(config: Config, path: Path, tells: bool = True) -> Listing:
     data = config.data
     default = UNCAPTIONED if config.captioner.enabled else data.default_caption
+    default = UNNAMED if default is None and data.name_uncaptioned else default
     columns = Columns(data.video_column, data.caption_column, caption_optional=default is not None)
     listing = list_sources(path, columns, Path(data.root) if data.root else None, default, Path(data.cache, "unpacked"))
     if data.sets and tells:
@@ -161,38 +136,64 @@ def _say_counts(path: Path, listing: Listing) -> None:
         f"{listing.ignored.total():,} other files ({ignored})": listing.ignored,
     }
     log.info("%s: %s.", path, "; ".join(text for text, count in parts.items() if count))
+    for doubt in listing.doubts:
+        log.warning("%s", doubt)
     if listing.hints and (listing.defaulted or any(one.reason == "no caption" for one in listing.rejected)):
         log.warning("Some captions may have been missed: %s.", "; ".join(listing.hints[:3]))
 
 
 def find_clips(config: Config, bank: Bank) -> tuple[list[Clip], list[Rejection]]:
-    data, whole = config.data, Listing()
+    data, video = config.data, config.video
     paths = [Path(part.path) for part in data.sets] or [_render_shapes(config, bank)]
-    homes: dict[str, int] = {}  # the set that each file is from; the held-out clips come last, and win
-    for number, path in enumerate([*paths, *([Path(data.validation)] if data.validation else [])]):
-        listing = list_videos(config, path)
-        own = {source.path for source in listing.sources}
-        whole.sources = [source for source in whole.sources if source.path not in own] + listing.sources
-        whole.rejected += listing.rejected
-        homes |= dict.fromkeys(own, number)
-    scanner = Scanner(
-        bank.folder / "scans",
-        config.video,
-        data.clips_per_video,
-        True,
-        bool(data.sets),
-        data.curate,
-        data.frame_rate == "repeat",
-    )
-    clips = scanner.scan(whole, workers(config), remember=bank.writable)
+    whole = _joined(config, [*paths, *([Path(data.validation)] if data.validation else [])])
+    curate = data.curate if data.sets else data.curate is True
+    options = (bool(data.sets), curate, data.frame_rate == "repeat", bool(data.windows), data.picture_rate)
+    scanner = Scanner(bank.folder / "scans", Cutting(video, data.clips_per_video, *options))
+    clips = _named(scanner.scan(whole, workers(config), remember=bank.writable))
     if not data.mix:
-        return [replace(c, split=HELD_OUT) if homes[c.source] == len(paths) else c for c in clips], whole.rejected
-    counts, total = Counter(homes[clip.source] for clip in clips), sum(part.weight for part in data.mix)
+        clips = [replace(clip, split=HELD_OUT, part=0) if clip.part else clip for clip in clips]
+        leaking = dict(leaks(clips, scanner.copies, video.frames / video.fps) if data.keep_copies_together else ())
+        return [clip for clip in clips if clip not in leaking], [*whole.rejected, *leaking.values()]
+    counts, total = Counter(clip.part for clip in clips), sum(part.weight for part in data.mix)
     if empty := [part.path for number, part in enumerate(data.mix) if not counts[number]]:
         reasons = count_reasons(whole.rejected) or "none"
         raise UserError(f"{empty[0]}, in data.mix, has no usable clip of its own. Rejected: {reasons}.")
-    weights = [part.weight / total for part in data.mix]
-    return [replace(c, part=homes[c.source], weight=weights[homes[c.source]]) for c in clips], whole.rejected
+    return [replace(clip, weight=data.mix[clip.part].weight / total) for clip in clips], whole.rejected
+
+
+def _joined(config: Config, paths: list[Path]) -> Listing:
+    """What two sets both name belongs to the later. The held-out clips come last."""
+    whole = Listing()
+    for number, path in enumerate(paths):
+        listing = list_videos(config, path)
+        own = {(source.path, source.segment) for source in listing.sources}
+        for source in (source for source in whole.sources if (source.path, source.segment) in own):
+            whole.reject(source.path, "named twice", f"it counts for {path}")
+        whole.sources = [source for source in whole.sources if (source.path, source.segment) not in own]
+        whole.sources += [source._replace(part=number) for source in listing.sources]
+        whole.rejected += listing.rejected
+    return whole
+
+
+def _named(clips: list[Clip]) -> list[Clip]:
+    """Clips without a caption take their file's name, and their shot's number if it has several."""
+    several = {video[0].video for video in by_video(clips) if len({clip.shot for clip in video}) > 1}
+
+    def name(clip: Clip) -> str:
+        # Numbered pieces of one thing share a name.
+        words = (
+            re.sub(r"[\W_]+", " ", part).strip() for part in (Path(clip.source).stem, Path(clip.source).parent.name)
+        )
+        stem = next(words)
+        text = (stem if len(clips) >= 2 * len(videos) else stem.rstrip("0123456789 ")) or next(words) or "video"
+        return text + f", shot {clip.shot}" * (clip.video in several and clip.shot is not None)
+
+    videos = {clip.video for clip in clips}
+    names = {clip: name(clip) for clip in clips if clip.caption == UNNAMED}
+    if distinct := sorted(set(names.values())):
+        shown = "; ".join(distinct[:8]) + "; ..." * (len(distinct) > 8)
+        log.info("Videos without a caption are named after their files, so these are their prompts: %s", shown)
+    return [replace(clip, caption=names[clip]) if clip in names else clip for clip in clips]
 
 
 def _render_shapes(config: Config, bank: Bank) -> Path:

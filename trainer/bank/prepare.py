@@ -11,12 +11,13 @@ from models.protocols import Fingerprint, InputReader, TextEncoder
 from trainer.bank import records
 from trainer.bank.blurred import BlurredClips
 from trainer.bank.captions import with_captions
-from trainer.bank.catalogue import FLATTERS, HELD_OUT, TRAIN, Clip, by_video, count_reasons, digest_clips, split
+from trainer.bank.catalogue import HELD_OUT, TRAIN, Clip, by_video, count_reasons, digest_clips
 from trainer.bank.corpus import CHANGES, LATENTS, PATCHES
 from trainer.bank.extract import ClipEncoder
 from trainer.bank.folder import Bank, BankCorpus
 from trainer.bank.intake import Intake, split_or_refuse, uses_bank_alone
 from trainer.bank.kernel_fit import Recipe, block_rows, summary_bytes
+from trainer.bank.split import FLATTERS, split
 from trainer.bank.summary import Summariser, Summary, Wanted, damaged_shards, recipes_of
 from trainer.bank.texts import OwnPrompts, PromptDraws, Texts, embed_texts, embeddings_in, text_key
 from trainer.bank.tracks import Tracks, digest_tracks, read_tracks, store_tracks, stored_tracks
@@ -280,6 +281,8 @@ class Preparation:
             return
         how = split(clips, config.data, self.trained_on)[1]
         told = f"{counts} from {len(by_video(clips))} videos, split {how}."
+        if windows := sum(clip.crop is not None for clip in clips):
+            told += f" {windows:,} of them are overlapping windows and crops, each within its side."
         caveat(told) if FLATTERS in how else log.info("%s", told)
         records.record_rejections(bank, clips, self.rejected, self.late)
         if self.rejected:

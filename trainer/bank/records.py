@@ -20,6 +20,7 @@ from trainer.bank.catalogue import (
 from trainer.bank.extract import ClipEncoder
 from trainer.bank.folder import Bank
 from trainer.bank.pictures import write_contact_sheet
+from trainer.bank.split import FLATTERS
 from trainer.config.schema import Config, Video
 from trainer.data.listing.account import Rejection
 from trainer.data.video.decoding import Frames, UnusableError
@@ -80,11 +81,11 @@ def say_what_is_amiss(clips: Sequence[Clip], config: Config) -> None:
     flaws = Counter(flaw for clip in clips for flaw in clip.flaws)
     trained = {clip.family for clip in clips if clip.family and clip.split == TRAIN}
     leaks = sum(clip.split == HELD_OUT and clip.family in trained for clip in clips)
-    flaws += Counter({"held out but near-duplicates of training videos": leaks})
     if flaws:
         counts = ", ".join(f"{count:,} are {flaw}" for flaw, count in flaws.most_common())
-        remedy = "Held-out scores will flatter the model" if config.data.curate else "data.curate=true deals with these"
-        caveat(f"Of the clips, {counts}. {remedy}.")
+        caveat(f"Of the clips, {counts}. data.curate=true deals with these.")
+    if leaks and not (config.data.validation and config.data.keep_copies_together):
+        caveat(f"{leaks:,} held-out clips are near-duplicates of training videos, so {FLATTERS}.")
 
 
 def write_pictures(bank: Bank, clips: Sequence[Clip], rejected: Sequence[Rejection], encode: ClipEncoder) -> None:

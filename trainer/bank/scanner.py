@@ -11,13 +11,13 @@ from typing import Any
 
 from models.hub import digest_json
 from trainer.bank.catalogue import Clip
-from trainer.config.schema import Video
 from trainer.data.listing.account import CaptionedFile, Listing, Rejection
 from trainer.data.listing.latent_shards import open_shard, row_of
 from trainer.data.parallel import in_parallel
-from trainer.data.video.cutting import cut_file
+from trainer.data.video.cutting import Cutting, cut_file
 from trainer.data.video.decoding import Margins, UnusableError
-from trainer.data.video.near_duplicates import families
+from trainer.data.video.near_duplicates import copies, families
+from trainer.data.video.stills import frame_files
 from trainer.storage.files import checksum, read_json_lines
 from trainer.tracking.console import progress
 
@@ -27,7 +27,14 @@ ScanRecord = dict[str, Any]
 def content_digest(source: str) -> str:
     if row := row_of(source):
         return hashlib.sha256(open_shard(row[0]).clean(row[1])).hexdigest()[:24]
+    if os.path.isdir(source):
+        return hashlib.sha256("".join(map(checksum, frame_files(Path(source)))).encode()).hexdigest()[:24]
     return checksum(Path(source))[:24]
+
+
+def _size_and_time(path: str) -> tuple[int, int]:
+    found = [os.stat(one) for one in (path, *(frame_files(Path(path)) if os.path.isdir(path) else ()))]
+    return sum(status.st_size for status in found), max(status.st_mtime_ns for status in found)
 
 
 @dataclass
@@ -35,18 +42,12 @@ class Scanner:
     """Remembers each file's cuts in an append-only log under `folder`, so that a file is decoded for them once."""
 
     folder: Path | None
-    video: Video
-    limit: int  # clips of a video
+    cutting: Cutting
     distinct: bool = True  # identical files count once
-    inspect: bool = False  # look for what curation would remove
-    curate: bool = False
-    repeats: bool = True  # a clip may show a frame twice
 
     def __post_init__(self) -> None:
-        name = digest_json(
-            [self.video.model_dump(), self.limit, *["curated"] * self.curate, *["even"] * (not self.repeats)]
-        )
-        self.log = self.folder and self.folder / f"{name}.jsonl"
+        self.log = self.folder and self.folder / f"{digest_json(self.cutting.identity)}.jsonl"
+        self.copies: list[tuple[str, str]] = []  # that the last scan found, by content
         records = read_json_lines(self.log) if self.log else []
         self._by_stamp = {tuple(record["stamp"]): record for record in records}
         self._by_content = {(record["video"], *record["stamp"][3:]): record for record in records}
@@ -78,7 +79,8 @@ class Scanner:
             for drop in record.get("drops", []):
                 span, example = (drop["start"], drop["end"]), tuple(drop["frames"])
                 listing.rejected.append(Rejection(path, drop["reason"], drop["detail"], span, example))
-        related = families(hashes)
+        self.copies = copies(hashes)
+        related = families(self.copies)
         clips = [replace(clip, family=related[clip.video]) if clip.video in related else clip for clip in clips]
         return sorted(clips, key=lambda clip: (clip.video, clip.start))
 
@@ -87,20 +89,17 @@ class Scanner:
         parts = [digest_json(segments)] if segments[0] else []
         known: ScanRecord = {}
         try:
-            status = os.stat(latent[0] if latent else path)
-            stamp = (path, status.st_size, status.st_mtime_ns, *parts)
+            stamp = (path, *_size_and_time(str(latent[0]) if latent else path), *parts)
             if stamp in self._by_stamp:
                 return self._by_stamp[stamp]
-            if not latent and not os.path.isfile(path):
+            if not latent and not (os.path.isfile(path) or os.path.isdir(path)):
                 return {"reason": "missing", "detail": "not a file"}
             known = {"stamp": stamp, "video": content_digest(path)}
             if earlier := self._by_content.get((known["video"], *parts)):
                 return earlier | known
             if latent:
                 return known | {"cuts": [(0.0, [])]}
-            return known | cut_file(
-                Path(path), segments, self.video, self.limit, self.inspect, self.curate, self.repeats
-            )
+            return known | cut_file(Path(path), segments, self.cutting)
         except OSError as error:
             reason = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
             return {"reason": reason, "detail": error.strerror}
@@ -120,4 +119,6 @@ def _clip(
 ) -> Clip:
     facts = facts or {}
     source, bars, flaws = rows[facts.get("row", 0)], Margins(*facts.get("bars", ())), tuple(facts.get("flaws", ()))
-    return Clip(video, start, source.path, source.caption, bars=bars, frames=tuple(frames), flaws=flaws)
+    clip = Clip(video, start, source.path, source.caption, bars=bars, part=source.part, frames=tuple(frames))
+    room = {"sequel": tuple(facts["sequel"]), "zoom": facts["zoom"]} if "zoom" in facts else {}
+    return replace(clip, flaws=flaws, shot=facts.get("shot"), **room)

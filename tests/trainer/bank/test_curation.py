@@ -12,7 +12,8 @@ from trainer.bank.scanner import Scanner
 from trainer.config.schema import Video
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
-from trainer.data.video.near_duplicates import families
+from trainer.data.video.cutting import Cutting
+from trainer.data.video.near_duplicates import copies, families
 from trainer.data.video.reading import read_cuts
 
 VIDEO = Video(frames=4, height=16, width=16, fps=8)
@@ -26,7 +27,7 @@ def film(name, frames, **options):
 
 def scanned(path="films", **options):
     listing = list_sources(Path(path), Columns(), default_caption="a film")
-    return Scanner(None, VIDEO, 99, **options).scan(listing, 1), listing.rejected
+    return Scanner(None, Cutting(VIDEO, 99, **options)).scan(listing, 1), listing.rejected
 
 
 @pytest.fixture
@@ -75,9 +76,9 @@ def test_copies_stay_on_one_side_of_the_split(capsys):
         film(f"{seed}-rough.mp4", frames, qp="32")
     related = {(Path(clip.source).name[0], clip.family) for clip in scanned(inspect=True)[0]}
     assert len(related) == len({family for _, family in related if family}) == 4
+    prepare.main([*OWN, "data.held_out=0.1", "data.keep_copies_together=false"])
+    assert "near-duplicates of training videos" in capsys.readouterr().out
     prepare.main([*OWN, "data.held_out=0.1"])
-    assert "held out but near-duplicates" in capsys.readouterr().out
-    prepare.main([*OWN, "data.held_out=0.1", "data.curate=true"])
     assert len({(Path(row["source"]).name[0], row["split"]) for row in read_lines("bank/clips.jsonl")}) == 4
 
 
@@ -87,7 +88,7 @@ def test_near_duplicates_are_found_among_many_videos_and_chained():
     flips = [sum(1 << int(bit) for bit in random.choice(64, 3, replace=False)) for _ in range(8)]
     hashes["copy"] = [value ^ flip for value, flip in zip(hashes["00007"], flips, strict=True)]
     hashes["copy of a half"] = hashes["copy"][:4]
-    assert families(hashes) == dict.fromkeys(["00007", "copy", "copy of a half"], "00007")
+    assert families(copies(hashes)) == dict.fromkeys(["00007", "copy", "copy of a half"], "00007")
 
 
 def test_each_segment_gets_its_own_frames_and_caption():

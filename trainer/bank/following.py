@@ -1,0 +1,68 @@
+"""The rate and the shape that a new run takes from its footage."""
+
+import logging
+import statistics
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from models.hub import RANDOM
+from trainer.bank.folder import Bank
+from trainer.bank.intake import list_videos, require_present, uses_bank_alone
+from trainer.config.keys import matches
+from trainer.config.schema import Config
+from trainer.data.video.decoding import UnusableError
+from trainer.data.video.reading import followed_rate, shown_size
+
+log = logging.getLogger(__name__)
+
+SAMPLE = 64  # files
+PATCH = "generator.architecture.patch_size"
+WIDEST = 2.0  # times the shorter side
+
+
+def followed(config: Config) -> dict[str, Any]:
+    """The settings to change. None of them is one that the user chose."""
+    data, video, chosen = config.data, config.video, config.origin.chosen
+    follows_rate = data.frame_rate == "follow" and not matches("video.fps", chosen)
+    is_free = not any(matches(key, chosen) for key in ("video.height", "video.width", PATCH))
+    follows_shape = data.follow_shape and is_free and video.height == video.width
+    if not (follows_rate or follows_shape) or not (found := _rates_and_aspects(config)):
+        return {}
+    changes: dict[str, Any] = {}
+    # The slowest rate, but for odd files.
+    if follows_rate and (rate := sorted(rate for rate, _ in found)[len(found) // 20]) != video.fps:
+        log.info("video.fps follows the footage: %.4g frames a second.", rate)
+        changes["video.fps"] = rate
+    if follows_shape and config.generator.checkpoint == RANDOM:
+        changes |= _stretched(config, statistics.median(aspect for _, aspect in found))
+    return changes
+
+
+def _stretched(config: Config, aspect: float) -> dict[str, Any]:
+    """The patches stretch with the picture, so the student has as many tokens as on a square."""
+    side, patch = config.video.height, list(config.generator.architecture.get("patch_size", (1, 1, 1)))
+    axis, key = (2, "video.width") if aspect > 1 else (1, "video.height")
+    longer = round(patch[axis] * min(max(aspect, 1 / aspect), WIDEST))
+    if longer == patch[axis]:
+        return {}
+    length, patch[axis] = side * longer // patch[axis], longer
+    log.info("%s follows the footage: %d pixels.", key, length)
+    return {key: length, PATCH: patch}
+
+
+def _rates_and_aspects(config: Config) -> list[tuple[float, float]]:
+    data, video, bank = config.data, config.video, Bank(Path(config.data.cache))
+    if uses_bank_alone(config, bank):
+        return [(one["fps"], one["width"] / one["height"]) for one in bank.videos()]
+    if not data.sets:
+        return []
+    require_present(config)
+    with bank.locked():
+        files = sorted({one.path for part in data.sets for one in list_videos(config, Path(part.path), False).sources})
+    found = []
+    for file in map(Path, files[:: -(-len(files) // SAMPLE) or 1]):
+        with suppress(UnusableError):
+            rows, columns = shown_size(file)
+            found.append((followed_rate(file, video, data.picture_rate or video.fps), columns / rows))
+    return found
