@@ -2,6 +2,8 @@
 source: ???               # a run, an export, or Wan weights in any published form
 weights: null             # of a run: initial, last, ema or best; null is best
 key: null                 # which weight set, in a file with several
+adapter: null             # a LoRA file for Wan, to merge into them
+adapter_strength: 1.0
 prompts: ???              # text with one prompt a line, or CSV, JSON or JSON Lines
 out: ???                  # a folder
 extended_prompts: null    # conditions the videos, line for line; `prompts` still names them

@@ -23,6 +23,7 @@ SETTINGS_FILE = "reelmatch.json"
 CODEC_FILE = "codec.safetensors"
 SETTINGS_KEY = "reelmatch"  # the same settings inside a single file
 BUNDLED = "bundled:"
+LORA = re.compile(r"\.lora[._](A|down)\.")
 SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}\.")
 SHARD_ADVICE = "{} is one shard of several. Give the folder that holds all of them with their .index.json file."
 
@@ -40,9 +41,10 @@ class Weights:
     key: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # what an export says of itself
     codec: Mapping[str, Tensor] = field(default_factory=dict)  # the weights of a codec that was fitted for it
+    adapter: str | None = None  # a digest of a LoRA that is merged in
 
     def digest(self) -> str:
-        return digest_json([digest_files(self.files), self.key, self.architecture])
+        return digest_json([digest_files(self.files), self.key, self.architecture, *filter(None, [self.adapter])])
 
     def require_fit(self, module: nn.Module) -> None:
         """Strict loading: the same names and the same shapes."""
@@ -70,6 +72,13 @@ def open_weights(checkpoint: str, key: str | None = None, layout: Layout = wan_l
     """Open a diffusers or original Wan folder, a safetensors file or a .pt file, local or on the hub."""
     path, files, content = _open(checkpoint)
     key, chosen = _choose(content, key, checkpoint)
+    if any(LORA.search(name) for name in chosen) and not any(
+        name.endswith("patch_embedding.weight") for name in chosen
+    ):
+        raise ModelError(
+            f"{checkpoint} is a LoRA, not a whole model. Name its base in its place, and add generator.adapter=FILE "
+            "to train from it, or adapter=FILE to generate, evaluate or export."
+        )
     settings = _settings(path, content)
     config = settings.get("architecture") or (read_config(path) if (path / "config.json").is_file() else {})
     tensors, implied = layout(chosen, config, checkpoint)

@@ -14,6 +14,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from models.hub import RANDOM, seeded
 from models.lora import add_adapters, initial_adapter, is_adapter, plain_name
 from models.protocols import Decoder, Generator
+from models.weights.adapters import with_adapter
 from models.weights.read import Weights, open_weights, plain_layout
 from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.components import resolve
@@ -52,6 +53,13 @@ def new_generator(blueprint: Blueprint, architecture: Mapping[str, Any]) -> nn.M
 
 
 def initial_weights(blueprint: Blueprint) -> Weights:
+    settings = blueprint.config.generator
+    if (settings.adapter or "").startswith(TOKEN):
+        raise UserError("The initial weights had a LoRA from another machine. Name it with generator.adapter=...")
+    return with_adapter(_base_weights(blueprint), settings.adapter, settings.adapter_strength)
+
+
+def _base_weights(blueprint: Blueprint) -> Weights:
     config = blueprint.config
     checkpoint, key, folder = config.generator.checkpoint, config.generator.weight_set, RunFolder(Path(config.run.dir))
     if checkpoint == RANDOM:

@@ -1,11 +1,12 @@
 """Videos from prompts, streamed chunk by chunk into mp4 files."""
 
+import itertools
 import logging
 import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from trainer.config.commands import Generate
 from trainer.config.keys import flattened
 from trainer.data.draws import batches
 from trainer.data.listing.folders import GENERATION_MARKER
-from trainer.data.listing.prompts import read_prompts
+from trainer.data.listing.prompts import read_prompts, stream_sequences
 from trainer.data.video.writing import mp4_writer
 from trainer.errors import UserError
 from trainer.inference.model import BUILDS, Model
@@ -34,13 +35,16 @@ BATCH_TOKENS, LARGEST_BATCH, FEWEST_BATCHED = 4096, 32, 16
 
 
 def read_orders(options: Generate) -> list[Order]:
-    prompts = read_prompts(Path(options.prompts))
-    columns = [prompts]
+    rows = list(stream_sequences(Path(options.prompts)))
+    prompts, columns = [row[0] for row in rows], []
+    if options.then and any(row[1:] for row in rows):
+        raise UserError(f"{options.prompts} has sequences of prompts already. Leave out then=.")
     for file in (options.extended_prompts, *options.then):
         columns.append(prompts if file is None else read_prompts(Path(file)))
         if len(columns[-1]) != len(prompts):
             raise UserError(f"There are {len(prompts)} prompts but {len(columns[-1])} in {file}. They pair by line.")
-    return orders_of(list(zip(*columns, strict=True)), options.samples, options.naming)
+    texts = [(row[0], *paired, *row[1:]) for row, *paired in zip(rows, *columns, strict=True)]
+    return orders_of(texts, options.samples, options.naming)
 
 
 def generate(options: Generate, source: Source, orders: Sequence[Order] | None = None) -> None:
@@ -48,21 +52,21 @@ def generate(options: Generate, source: Source, orders: Sequence[Order] | None =
     orders, model, ranks = orders or read_orders(options), Model(source), source.ranks
     frames = options.frames or model.config.video.frames
     opening = None if options.start is None else model.opening(options.start, options.start_frames, frames)
-    switches = _switch_frames(options, frames)
-    with filling(Path(options.out, GENERATION_MARKER), _settings(options, model, switches), orders, ranks) as todo:
-        own = ranks.share(todo)
+    switches = {count: _switch_frames(options, frames, count) for count in sorted({len(one.then) for one in orders})}
+    settings = _settings(options, model, options.switch_at or _switch_frames(options, frames, len(options.then)))
+    with filling(Path(options.out, GENERATION_MARKER), settings, orders, ranks) as todo:
+        own = sorted(ranks.share(todo), key=lambda order: len(order.then))
         texts = [text for order in own for text in (order.conditioning, *order.then)]
         with embedded(texts, {"text_encoder": model.text_encoder}, ranks.device) as embeddings:
-            if own:
-                _Work(options, model, frames, opening, switches, embeddings).make(own)
+            for count, alike in itertools.groupby(own, lambda order: len(order.then)):
+                _Work(options, model, frames, opening, switches[count], embeddings).make(list(alike))
     log.info("%d videos made and %d already there, in %s.", len(todo), len(orders) - len(todo), options.out)
 
 
-def _switch_frames(options: Generate, frames: int) -> list[int]:
-    count = len(options.then)
+def _switch_frames(options: Generate, frames: int, count: int) -> list[int]:
     at = options.switch_at or [frames * (place + 1) // (count + 1) for place in range(count)]
     if len(at) != count or at != sorted(set(at)):
-        raise UserError(f"switch_at needs one frame for each of the {count} files of then=, in rising order.")
+        raise UserError(f"switch_at needs one frame for each of the {count} later prompts of a video, in rising order.")
     return at
 
 
@@ -73,16 +77,18 @@ class _Work:
     frames: int
     opening: Tensor | None
     switches: list[int]
-    texts: Texts  # of each order in turn: its own, then its later ones
+    texts: Texts
 
     def make(self, orders: Sequence[Order]) -> None:
-        size, each = self.options.batch or self._batch(len(orders)), 1 + len(self.switches)
+        size = self.options.batch or self._batch(len(orders))
         self.model.ready(self.texts.take([0])[0])
         started, first = time.perf_counter(), None
         with bar(desc="Frames", total=len(orders) * self.frames) as shown:
             for rows in batches(range(len(orders)), size):
                 conditions, seeds = [], [derive(self.options.seed, orders[r].prompt, orders[r].sample) for r in rows]
-                for text, *later in (self.texts.take(range(row * each, (row + 1) * each)) for row in rows):
+                for order in (orders[row] for row in rows):
+                    own = replace(self.texts, texts=[order.conditioning, *order.then])
+                    text, *later = own.take(range(len(own)))
                     switches = dict(zip(self.switches, later, strict=True))
                     conditions.append(self.model.condition(text, self.opening, switches, self.frames))
                 with ExitStack() as stack:

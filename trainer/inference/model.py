@@ -16,7 +16,7 @@ from models.hub import BUILDING
 from models.protocols import TextEncoder
 from trainer.assembly.frozen import build_codec
 from trainer.assembly.generator import load_maker
-from trainer.config.commands import FromSource, Kind
+from trainer.config.commands import FromSource
 from trainer.config.compose import validated
 from trainer.data.listing.text_files import MAX_CAPTION_CHARACTERS, tidy
 from trainer.data.video.decoding import Frames, UnusableError
@@ -46,10 +46,8 @@ class Model:
         self._embedded: dict[str, Condition] = {}
 
     @classmethod
-    def load(
-        cls, source: str, weights: Kind | None, key: str | None, device: torch.device, overrides: Sequence[str]
-    ) -> "Model":
-        options = validated(FromSource, {"source": source, "weights": weights, "key": key, "out": ""})
+    def load(cls, device: torch.device, overrides: Sequence[str], **source: Any) -> "Model":
+        options = validated(FromSource, source | {"out": ""})
         with BUILDING:
             return cls(Source.open(options, overrides, BUILDS, Ranks(device, alone=True)))
 

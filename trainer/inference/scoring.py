@@ -22,6 +22,7 @@ from trainer.data.draws import batches
 from trainer.data.listing.account import UNCAPTIONED, Rejection
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
+from trainer.data.video.cutting import Cutting
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import FRESH
 from trainer.evaluation.scores import Scores
@@ -77,7 +78,7 @@ def _find_videos(source: Source, videos: Path) -> list[Clip]:
     listing = list_sources(
         videos, Columns(caption_optional=True), None, UNCAPTIONED, Path(source.config.data.cache, "unpacked")
     )
-    clips = Scanner(None, source.config.video, 1, distinct=False).scan(listing, workers(source.config))
+    clips = Scanner(None, Cutting(source.config.video, 1), distinct=False).scan(listing, workers(source.config))
     if listing.rejected:
         log.warning("Left out: %s. The first is %s.", count_reasons(listing.rejected), listing.rejected[0].source)
     if len(clips) < MIN_VIDEOS:

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from models.errors import ModelError
+from models.weights.adapters import with_adapter
 from models.weights.read import SETTINGS_FILE, Weights, read_settings
 from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.generator import initial_weights, open_generator_weights
@@ -54,6 +55,7 @@ class Source:
     kind: Kind | None
     key: str | None
     ranks: Ranks
+    adapter: tuple[str | None, float] = (None, 1.0)  # a LoRA to merge in, and its strength
 
     @classmethod
     def open(cls, options: FromSource, overrides: Sequence[str], builds: Sequence[str], ranks: Ranks) -> "Source":
@@ -61,6 +63,8 @@ class Source:
         name, key = options.source, last_text(overrides, "generator.key") or options.key
         run, is_new = RunFolder(Path(name).expanduser()), "experiment" in map(key_of, overrides)
         stored, doubtful = run_settings(run, is_trusted(overrides)) if run.exists else _of_an_export(name, overrides)
+        if not run.exists and any(key_of(one).startswith("generator.adapter") for one in overrides):
+            raise UserError("generator.adapter is a setting of training. Here, use adapter=FILE.")
         if stored and (run.exists or not is_new):
             assign(stored, "run.dir", str(_run_around(name).path))
             config = stored_config(stored, overrides, builds, doubtful)
@@ -69,7 +73,7 @@ class Source:
                 raise UserError(f"{idle[0]} is a setting of training, and would change nothing here. Leave it out.")
         else:
             config = load_config([*["experiment=wan_1_3b"] * (not is_new), *overrides, "run.dir=runs/.none"])
-        return cls(name, Blueprint(config), options.weights, key, ranks)
+        return cls(name, Blueprint(config), options.weights, key, ranks, (options.adapter, options.adapter_strength))
 
     @property
     def config(self) -> Config:
@@ -116,6 +120,9 @@ class Source:
         return checkpoint
 
     def weights(self) -> Weights:
+        return with_adapter(self._own_weights(), *self.adapter)
+
+    def _own_weights(self) -> Weights:
         if not self.run.exists:
             return self._file_weights()
         kind, export = self.kind or "best", self.run / "export"

@@ -44,12 +44,17 @@ def load(
     weights: Literal["initial", "last", "ema", "best"] | None = None,
     *,
     key: str | None = None,
+    adapter: str | os.PathLike[str] | None = None,
+    adapter_strength: float = 1.0,
     device: str | torch.device | None = None,
     overrides: Sequence[str] = (),
 ) -> Model:
     """Open a run, an export, a hub id or foreign Wan weights, on the GPU if there is one.
 
-    `key` chooses a weight set in a file with several. `overrides` are those of `scripts.generate`.
+    `key` chooses a weight set in a file with several. `adapter` is a LoRA to merge in.
+    `overrides` are those of `scripts.generate`.
     """
     place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    return Model.load(os.fspath(source), weights, key, place, [overrides] if isinstance(overrides, str) else overrides)
+    lora = {"adapter": adapter and os.fspath(adapter), "adapter_strength": adapter_strength}
+    overrides = [overrides] if isinstance(overrides, str) else overrides
+    return Model.load(place, overrides, source=os.fspath(source), weights=weights, key=key, **lora)
