@@ -27,6 +27,7 @@ run:
   threads: null
   time_limit_minutes: null
   allow_changes: false
+  estimate: false
   trusted: false
 
 video:
@@ -64,6 +65,7 @@ train:
 adapt:
   when: auto
   reach: 0.5
+  objectives: null
   updates: 100
   clips: 16
   levels: schedule
@@ -72,6 +74,7 @@ adapt:
     horizon: ${adapt.updates}
 
 match:
+  objectives: null
   updates: 150
 
 objective: {}

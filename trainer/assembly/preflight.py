@@ -20,7 +20,8 @@ from trainer.assembly.needs import Size, require_host_memory, require_run_space
 from trainer.bank.catalogue import HELD_OUT, Clip
 from trainer.bank.corpus import LATENTS
 from trainer.bank.extract import ClipEncoder
-from trainer.bank.intake import Intake, footage_rate, read_own_prompts, take_in
+from trainer.bank.following import followed
+from trainer.bank.intake import Intake, read_own_prompts, take_in
 from trainer.bank.prepare import Preparation
 from trainer.bank.summary import require_landmarks
 from trainer.checkpoint.changes import allowed_changes
@@ -105,8 +106,8 @@ class Preflight:
                 self.attempt("the run's settings", partial(allowed_changes, self.checkpoint, self.config))
             self.fitted = self.checkpoint.section("codec")
             self.trained_on = self.on_main("its clips", RunFolder(self.checkpoint.folder.parents[1]).trained_on) or ()
-        elif fps := self.on_main("the footage's rate", partial(footage_rate, self.config)):
-            self.config = self.config.changed({"video.fps": fps})
+        elif changes := self.on_main("the footage's rate and shape", partial(followed, self.config)):
+            self.config = self.config.changed(changes)
             self.blueprint = Blueprint(self.config)
 
     def _checkpoint(self) -> Checkpoint | None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from trainer.config.keys import Count, Names, Natural, NonNegative, Positive, Precision, Seed, Settings
+from trainer.config.keys import Count, Names, Natural, NonNegative, Number, Positive, Precision, Seed, Settings
 from trainer.config.schema import Video
 
 Kind = Literal["initial", "last", "ema", "best"]
@@ -14,6 +14,8 @@ class FromSource(Settings):
     source: str
     weights: Kind | None
     key: str | None
+    adapter: str | None = None
+    adapter_strength: Annotated[Number, Field(ge=-100, le=100)] = 1.0
     out: str
 
 

@@ -19,7 +19,7 @@ from omegaconf import DictConfig
 from trainer.config.cli import keys_and_defaults, one_message, overrides_of
 from trainer.config.compose import BUNDLED, Composition
 from trainer.config.keys import section
-from trainer.config.load import load_config, names_a_run, set_folder, settled
+from trainer.config.load import load_config, names_a_run, set_folder, settled, with_recipe
 from trainer.config.overrides import CONFIG_NAME, CONFIG_PATH, written
 from trainer.config.schema import Config
 from trainer.config.stored import option_overrides
@@ -79,7 +79,9 @@ def _report(overrides: list[str], arguments: argparse.Namespace) -> None:
     if config and arguments.cfg == "job" and (names_a_run(overrides) or RunFolder(Path(config.run.dir)).has_trained):
         print(yaml.safe_dump(section(config.plain(), arguments.package or ""), sort_keys=False), end="")
         return
-    composition = Composition.of("train", option_overrides(overrides) if names_a_run(overrides) else overrides)
+    composition = Composition.of(
+        "train", option_overrides(overrides) if names_a_run(overrides) else with_recipe(overrides)
+    )
     composition.compose()  # so that a slip is one message
     flags = [f"--{name}={value}" for name in ("cfg", "package", "info") if (value := getattr(arguments, name))]
     places = (

@@ -12,7 +12,18 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from trainer.config.compose import Composed, Composition, explained, links_in, resolved
 from trainer.config.keys import assign, flattened, matches, section
 from trainer.config.migrations import migrated
-from trainer.config.overrides import SOME_OF, chosen_values, group_of, is_plain, key_of, last_text, value_of, values_of
+from trainer.config.overrides import (
+    CONFIG_NAME,
+    CONFIG_PATH,
+    SOME_OF,
+    chosen_values,
+    group_of,
+    is_plain,
+    key_of,
+    last_text,
+    value_of,
+    values_of,
+)
 from trainer.config.paths import absolute, make_absolute, run_folder
 from trainer.config.schema import Config
 from trainer.config.stored import continued, finished, option_overrides, stored_config
@@ -39,7 +50,7 @@ def names_a_run(overrides: Sequence[str]) -> bool:
 def settled(overrides: Sequence[str]) -> tuple[Config, Composed]:
     if names_a_run(overrides):
         return _of_a_run(overrides)
-    composition = Composition.of("train", overrides)
+    composition = Composition.of("train", with_recipe(overrides))
     composed = composition.compose()
     label = composed.tree.hydra.runtime.choices.get("experiment") if composition.name == "train" else None
     automatic = run_folder(label or Path(composition.name).stem, overrides)
@@ -58,6 +69,24 @@ def settled(overrides: Sequence[str]) -> tuple[Config, Composed]:
     return continued(stored, doubtful, today, unrecorded, is_automatic), composed
 
 
+def with_recipe(overrides: Sequence[str]) -> Sequence[str]:
+    """Clips without an experiment get the recipe for footage, unless the command has a run of the demo already."""
+    if any(key_of(o) in ("experiment", CONFIG_NAME, CONFIG_PATH) for o in overrides):
+        return overrides
+    typed = {
+        key: value
+        for o in overrides
+        if key_of(o).split(".")[0] in ("data", "run") and is_plain(o)
+        for key, value in values_of(o).items()
+    }
+    if not (typed.get("data.path") or typed.get("data.mix")):
+        return overrides
+    named = typed.get("run.dir") or value_of(f"run.dir={last_text(overrides, 'hydra.run.dir') or 'null'}")
+    earlier = RunFolder(Path(absolute(str(named)) if named else run_folder("demo", overrides)))
+    is_demo = earlier.has_trained and "conditional" not in section(earlier.config(), "objective")
+    return overrides if is_demo else ["experiment=footage", *overrides]
+
+
 def _of_a_run(overrides: Sequence[str]) -> tuple[Config, Composed]:
     """For `resume=RUN` and `fork=RUN@STAGE`."""
     resume, fork = (value_of(f"{key}={last_text(overrides, key) or 'null'}") for key in ("resume", "fork"))
@@ -68,7 +97,7 @@ def _of_a_run(overrides: Sequence[str]) -> tuple[Config, Composed]:
     folder = source = RunFolder(Path(absolute(run)))
     if not source.exists:
         raise UserError(f"{run} is not the folder of a run: it has no config.yaml.")
-    fixed = ("experiment", "hydra.run.dir", *["run.dir"] * (not fork))
+    fixed = ("experiment", "effort", "hydra.run.dir", *["run.dir"] * (not fork))
     if clash := next((o for o in changes if key_of(o) in fixed), None):
         raise UserError(f"resume= and fork= go on under the run's own settings. Leave out {clash}.")
     if fork:

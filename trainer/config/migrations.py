@@ -16,8 +16,7 @@ ADAMW = "trainer.update.optimizers.AdamW"
 MOVED = (
     *("adapt", "match", "train.updates", "generator", "sampler.levels", "sampler.context_sigma", "encoder", "judge"),
     *("optimizer", "loss.by_exit", "loss.floor", "batch.gradient", "eval", "data.frame_rate", "data.cache", "wan"),
-    "prompt_encoder.model",
-    "captioner",
+    *("prompt_encoder.model", "captioner", "data.curate", "data.keep_copies_together"),
 )
 LINKS = {
     "wan": ("codec.model", "text_encoder.model", "generator.checkpoint", "encoder.wan_latent.model"),
@@ -53,7 +52,18 @@ def _to_version_2(tree: Tree) -> None:
 
 def _to_version_3(tree: Tree) -> None:
     wan = section(tree, "codec").get("model", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers")
-    _fill(tree, {"wan": wan, "run": {"trusted": False}, "data": {"frame_rate": "repeat"}, "match": {"updates": None}})
+    data = {"frame_rate": "repeat", "keep_copies_together": section(tree, "data").get("curate") is True}
+    data |= dict.fromkeys(("split_by_caption", "follow_shape", "name_uncaptioned"), False)
+    added = {
+        "wan": wan,
+        "run": {"trusted": False, "estimate": False},
+        "data": data | {"windows": None, "picture_rate": None},
+        "generator": {"adapter": None, "adapter_strength": 1.0},
+        "sampler": {"first_chunk_steps": None},
+        "adapt": {"objectives": None},
+        "match": {"objectives": None, "updates": None},
+    }
+    _fill(tree, added)
     flat = flattened(tree)
     links = [[key, source] for source, keys in LINKS.items() for key in keys if flat.get(key, "") == flat.get(source)]
     tree["origin"] = {"chosen": [key for key in flat if not matches(key, MOVED)], "choices": None, "links": links}

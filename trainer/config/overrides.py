@@ -19,7 +19,7 @@ from trainer.errors import UserError
 FILES = (
     *keys_with(PATH | MODEL),
     *("resume", "fork", "hydra.run.dir", "sweep.dir", "source", "out"),
-    *("prompts", "extended_prompts", "start", "videos", "model", "vbench"),
+    *("prompts", "extended_prompts", "start", "adapter", "videos", "model", "vbench"),
 )
 TEXTS = (*FILES, *keys_with(TEXT), "negative_prompt", "slurm.time", "name")
 # Hydra's flags for the primary config travel among the overrides, so that sweeps and batch scripts pass them on.
@@ -88,7 +88,9 @@ def values_of(override: str) -> dict[str, Any]:
 def is_plain(override: str) -> bool:
     """Whether it sets a key, and neither chooses an option nor speaks to Hydra."""
     key = key_of(override)
-    return not group_of(override) and key not in ("experiment", "study") and not key.startswith(("hydra", "--"))
+    return (
+        not group_of(override) and key not in ("experiment", "study", "effort") and not key.startswith(("hydra", "--"))
+    )
 
 
 def chosen_values(overrides: Sequence[str]) -> Iterator[str]:

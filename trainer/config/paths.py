@@ -43,7 +43,9 @@ def _portable(path: str) -> str:
 
 def bank_folder(data: Mapping[str, Any], video: Mapping[str, Any]) -> str:
     """Named by what selects the clips. A bank's name never changes, so later keys count only when they are on."""
-    unsaid = ["prompts", "frame_rate", *(key for key in ("validation", "mix", "curate", "bounce") if not data.get(key))]
+    later = ("validation", "mix", "curate", "bounce", "split_by_caption", "windows", "name_uncaptioned", "picture_rate")
+    unsaid = ["prompts", "frame_rate", "follow_shape", "keep_copies_together", *(k for k in later if not data.get(k))]
+    unsaid += ["curate"] * (data.get("curate") == "auto" and not (data["path"] or data.get("mix")))
     selection = {k: v for k, v in sorted(data.items()) if k not in unsaid and not has(f"data.{k}", FREE)}
     label = slug(Path(str(data["path"])).name, 40) if data["path"] else "mix" if data.get("mix") else "shapes"
     paths = {key: _portable(str(value)) for key, value in selection.items() if value and has(f"data.{key}", PATH)}

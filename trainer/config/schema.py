@@ -32,6 +32,7 @@ from trainer.config.keys import (
     Precision,
     Seed,
     Settings,
+    Share,
     Videos,
     Width,
     assign,
@@ -47,6 +48,7 @@ class RunSettings(Settings):
     threads: Annotated[Count, Field(le=1024)] | None = key("CPU threads a rank; null shares the cores, 8 at most")
     time_limit_minutes: Positive | None = key("save and stop after this long")
     allow_changes: bool | Names = key("true, or a list of keys: resume although they differ")
+    estimate: bool = key("time a little of each kind of work first, and say how long the run will take")
     trusted: bool = key("follow the paths, links and wandb account stored in a run that came from elsewhere")
 
 
@@ -75,7 +77,17 @@ class Data(Settings):
     mix: Annotated[list[MixPart], Field(min_length=1, max_length=1000)] | None = key(
         "several sets in place of `path`: [{path: a, weight: 3}, {path: b}]", CONTENTS
     )
-    curate: bool = key("cut at shots; drop black, frozen and fading stretches; crop bars; split by near-duplicates")
+    curate: bool | Literal["auto"] = key(
+        "cut at shots, drop black, frozen and fading stretches, and crop bars; `auto` does if it is longer than a clip"
+    )
+    keep_copies_together: bool = key("near-duplicates stay on one side of the split")
+    split_by_caption: bool = key("hold out a part of each caption's footage, so that every caption is trained on")
+    windows: Annotated[Count, Field(le=1_000_000)] | None = key(
+        "overlapping windows and crops fill up to this many clips"
+    )
+    follow_shape: bool = key("a default square video, and a new student's patches, stretch to the footage's shape")
+    name_uncaptioned: bool = key("a video or shot without a caption is named after its file")
+    picture_rate: Annotated[Positive, Field(le=1000)] | None = key("of folders of numbered frames; null is video.fps")
     bounce: bool = key("rendered shapes bounce off the edges, so they stay in view for ever")
     prompts: Location | None = key("a file of prompts to train on; null uses the captions", PATH | CONTENTS)
     validation: Location | None = key("the held-out clips; null takes them from `path`", PATH | CONTENTS)
@@ -111,12 +123,15 @@ class GeneratorSettings(Settings):
     target: str = key("the class", alias="_target_")
     checkpoint: Location = key("initial weights: a file, a folder, a hub id, or `random`", MODEL | CONTENTS)
     architecture: dict[str, Any] = key("for `random` and for planning; a checkpoint brings its own")
+    adapter: Location | None = key("a LoRA file for Wan, merged into the initial weights", MODEL | CONTENTS)
+    adapter_strength: Annotated[Number, Field(ge=-100, le=100)] = key("the factor on it")
     weight_set: str | None = key("which weight set, in a file with several", CONTENTS, alias="key")
 
 
 class Sampler(Settings):
     levels: tuple[float, ...] = key("the noise level of each step, before the shift")
     first_chunk_levels: tuple[float, ...] | None = key("null is the same as for later chunks")
+    first_chunk_steps: Annotated[Count, Field(le=1000)] | None = key("in their place, this many Euler steps")
     shift: Positive = key("moves the levels towards noise")
     chunk_frames: Count = key("latent frames that are denoised together")
     window: Count | None = key("latent frames attended to, the chunk and the sink included")
@@ -157,7 +172,7 @@ OF_THE_KERNEL = SCORES | KERNEL | BANK
 class Loss(Component):
     enabled: bool = key("match the references by MMD")
     by_exit: bool = key("compare the videos of each exit step alone, so that no step can make up for another")
-    monte_carlo_share: Annotated[Number, Field(ge=0, le=1)] | Literal["auto"] = key(
+    monte_carlo_share: Share | Literal["auto"] = key(
         "0 uses the landmarks alone, 1 a minibatch of references, `auto` the mix of least error"
     )
     references: Literal["matched", "independent"] = key("the clips of the differentiated prompts, or a free draw")
@@ -178,7 +193,7 @@ class ContinuationSettings(Settings):
 
 
 class PictureSettings(Settings):
-    share: Annotated[Number, Field(ge=0, le=1)] = key("of the videos, that start from their clip's first frame")
+    share: Share = key("of the videos, that start from their clip's first frame")
 
 
 class Long(Settings):
@@ -207,6 +222,7 @@ class Rates(Component):
 class Adapt(Settings):
     when: Literal["never", "auto", "always"] = key("`auto` adapts if the initial videos are out of reach", BANK)
     reach: NonNegative = key("they are, if their `reach` is below this")
+    objectives: Annotated[Names, Field(min_length=1)] | None = key("their names; null is flow matching on whole clips")
     updates: Count = key("the stage's length")
     clips: Videos = key("real clips an update, over all ranks")
     levels: Literal["schedule", "uniform"] = key("the sampler's noise levels, or all")
@@ -215,6 +231,7 @@ class Adapt(Settings):
 
 
 class Match(Settings):
+    objectives: Annotated[Names, Field(min_length=1)] | None = key("their names; null is all that no other stage has")
     updates: Count | None = key("the stage's length; null is optimizer.horizon", FREE)
 
 

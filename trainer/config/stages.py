@@ -43,7 +43,12 @@ def objectives_of(config: Config) -> dict[str, tuple[str, Component]]:
         "rewards": (rewards, "reward", "rewards.Rewards", {"weights": rewards}),
         "continuation": (continuation.space, "continuation", "continuation.Continuation", continuation.model_dump()),
         "anchor": (config.train.anchor, "train.anchor", "anchor.Anchor", {"strength": config.train.anchor}),
-        FLOW: (adapt.when != "never", ADAPT, "continuation.Continuation", flow),
+        FLOW: (
+            adapt.when != "never" and FLOW in (adapt.objectives or [FLOW]),
+            ADAPT,
+            "continuation.Continuation",
+            flow,
+        ),
     }
     if taken := sorted(bundled.keys() & config.objective.keys()):
         raise UserError(f"objective.{taken[0]} has the name of a bundled objective. Choose another.")
@@ -54,12 +59,16 @@ def objectives_of(config: Config) -> dict[str, tuple[str, Component]]:
     } | {name: (f"objective.{name}", component) for name, component in config.objective.items()}
 
 
+def _require_known(key: str, names: Collection[str], known: Collection[str]) -> None:
+    if unknown := [one for one in names if one not in known]:
+        raise UserError(f"{key}.objectives names {unknown[0]}. Those that are switched on are: {', '.join(known)}.")
+
+
 def _own_stage(config: Config, name: str, known: Collection[str]) -> Stage:
     own, key = config.stage[name], f"stage.{name}"
     if name in (ADAPT, MATCH):
         raise UserError(f"{key} has the name of a bundled stage. Choose another.")
-    if unknown := [one for one in own.objectives if one not in known]:
-        raise UserError(f"{key}.objectives names {unknown[0]}. Those that are switched on are: {', '.join(known)}.")
+    _require_known(key, own.objectives, known)
     rates = validated(Rates, config.optimizer.model_dump() | {"horizon": own.updates} | own.optimizer)
     return Stage(name, key, own.objectives, rates, own.updates, own.eval_every)
 
@@ -74,9 +83,13 @@ class Programme:
         """With adapt.when=auto, the evaluation before update 1 decides whether the run `adapts`."""
         names, adapt = list(objectives_of(config)), config.adapt
         own = {name: _own_stage(config, name, names) for name in config.stage}
-        elsewhere = {FLOW, *(one for stage in own.values() for one in stage.objectives if one in config.objective)}
-        main, length = [n for n in names if n not in elsewhere], config.match.updates or config.optimizer.horizon
-        first = Stage(ADAPT, ADAPT, [FLOW], adapt.optimizer, adapt.updates, adapt.eval_every)
+        _require_known(ADAPT, adapt.objectives or (), names)
+        _require_known(MATCH, config.match.objectives or (), names)
+        taken = [*(adapt.objectives or ()), *(one for stage in own.values() for one in stage.objectives)]
+        elsewhere = {FLOW, *(one for one in taken if one in config.objective)}
+        main = config.match.objectives or [name for name in names if name not in elsewhere]
+        length = config.match.updates or config.optimizer.horizon
+        first = Stage(ADAPT, ADAPT, adapt.objectives or [FLOW], adapt.optimizer, adapt.updates, adapt.eval_every)
         order = [first] * (adapt.when == "always" or (adapt.when == "auto" and adapts))
         order += [stage for name, stage in own.items() if config.stage[name].after == ADAPT]
         order += [Stage(MATCH, MATCH, main, config.optimizer, length, config.eval.every)] * bool(main)

@@ -71,6 +71,7 @@ def continued(
     links = {*origin.links, *(link for link in then.links if not matches(link[0], said))}
     tree["origin"] = today["origin"] | {"links": sorted(one for one in links if after.get(one[0]) == after.get(one[1]))}
     quiet = ["data.cache", "wan", *["video.fps"] * (after.get("data.frame_rate") == "follow")]
+    quiet += ["video.height", "video.width", "generator.architecture.patch_size"] * bool(after.get("data.follow_shape"))
     unused = [
         key for key in differing if after.get(key) != now.get(key) and key not in quiet and now.get(key) != MISSING
     ]

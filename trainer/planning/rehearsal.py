@@ -1,5 +1,7 @@
 """A little of each kind of work on the real weights: does it look right, does it fit, and how long will it all take?"""
 
+import copy
+import itertools
 import logging
 import math
 from dataclasses import dataclass, replace
@@ -11,13 +13,14 @@ import torch
 
 from models.protocols import FittedCodec
 from models.rollout import joined
-from models.weights.read import Weights
+from models.weights.read import CODEC_FILE, Weights
 from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.frozen import FrozenNetworks
 from trainer.assembly.generator import build_student
 from trainer.assembly.preflight import Preflight
 from trainer.assembly.untrained import random_steps
 from trainer.bank.catalogue import Clip
+from trainer.bank.codec_fit import codec_folder
 from trainer.bank.corpus import References
 from trainer.bank.prepare import Preparation
 from trainer.bank.texts import embedded
@@ -43,6 +46,7 @@ from trainer.update.step import Step
 log = logging.getLogger(__name__)
 
 WORST_CODEC_ERROR = 0.1  # mean, with pixels in 0..1
+MOST_TIMED, TIMED_STEPS = 32, 8  # videos of an evaluation, and steps of a codec's fit
 COLLECTING = ("rollout", "decode", "encode")
 REPLAYING = ("encode_backward", "decode_backward", "replay")
 
@@ -57,6 +61,8 @@ class Rehearsal:
     figures: dict[str, Any]
     is_unfitted: bool  # the codec is yet to be fitted
     clip_seconds: float = 0.0  # to prepare one
+    codec_seconds: float = 0.0  # to fit it
+    level: int = logging.INFO  # of the details
 
     def __post_init__(self) -> None:
         self.config, self.ranks, self.encode = self.blueprint.config, self.bank.ranks, self.bank.encode
@@ -68,9 +74,10 @@ class Rehearsal:
         is_unfitted = isinstance(frozen.codec, FittedCodec) and not flight.fitted
         return cls(flight.blueprint, weights, frozen, bank, intake.clips, figures, is_unfitted)
 
-    def run(self, sample: Path) -> list[str]:
-        """Returns what it left out."""
-        clips, left_out = self.clips[:2], ["the codec's error and its hours, until it is fitted"] * self.is_unfitted
+    def run(self, sample: Path | None) -> list[str]:
+        """Returns what it left out. Without a file for the `sample`, it only says how long the run will take."""
+        self.level = logging.INFO if sample else logging.DEBUG
+        clips, left_out = self.clips[:2], ["the codec's error, until it is fitted"] * self.is_unfitted
         conditions = self.embed([clip.caption for clip in clips])
         if self.bank.alone:
             left_out.append("the codec's error and the encoders' features, which need data.path")
@@ -104,7 +111,13 @@ class Rehearsal:
             )
         pixels, wanted, features = self.encode.pixels(decoded), self.encode.fingerprints().keys(), {}
         encoding = seconds(lambda: features.update(self.encode(pixels, conditions, wanted)), device)
-        self.clip_seconds = (reading + encoding) / len(clips)
+        # Windows share their frames, so most of them cost no reading.
+        self.clip_seconds = (reading * sum(not c.crop for c in self.clips) / len(self.clips) + encoding) / len(clips)
+        if (
+            self.is_unfitted
+            and not codec_folder(frozen.codec, self.encode, self.clips, self.bank.bank).joinpath(CODEC_FILE).is_file()
+        ):
+            self.codec_seconds = _fitting_seconds(frozen.codec, decoded, device)
 
         faults = []
         for entry in (*frozen.weights, *frozen.judges):
@@ -112,7 +125,7 @@ class Rehearsal:
             apart = self.figures.setdefault("feature_distance", {})[entry] = float(
                 (first - second).norm() / first.norm()
             )
-            log.info("%s: two clips are %.2g of its features' length apart.", entry, apart)
+            log.log(self.level, "%s: two clips are %.2g of its features' length apart.", entry, apart)
             if not apart > 0:
                 faults.append(f"{entry} {'gives two clips the same features' if apart == 0 else 'is not finite'}")
         decoders = {"codec": frozen.codec, "codec.training_decoder": frozen.training_decoder}
@@ -122,13 +135,13 @@ class Rehearsal:
             with on_device(decoder, device, frozen.extractor.offload):
                 error = float((decoder.decode(latents).float() - pixels[:1]).abs().mean())
             self.figures.setdefault("codec_error", {})[key] = error
-            log.info("%s: a clip comes back with a mean error of %.3f, on pixels in 0..1.", key, error)
+            log.log(self.level, "%s: a clip comes back with a mean error of %.3f, on pixels in 0..1.", key, error)
             if not (error <= WORST_CODEC_ERROR or self.is_unfitted):
                 faults.append(f"{key} returns a clip with an error of {error:.2g}, past {WORST_CODEC_ERROR}")
         if faults:
             raise UserError(f"{'; '.join(faults)}. Are these the right weights? If so, try fp32 for their precision.")
 
-    def try_update(self, condition: Condition, sample: Path, clips_to_prepare: int) -> None:
+    def try_update(self, condition: Condition, sample: Path | None, clips_to_prepare: int) -> None:
         """One sample video, and for each stage one small update whose cost is scaled up to the real batch."""
         config, ranks, small = self.config, self.ranks, Blueprint(_one_microbatch(self.config, self.ranks.size))
         # The bank may not exist yet, and an update costs the same against random references of the real size.
@@ -148,7 +161,7 @@ class Rehearsal:
         evaluations = 3 + sum(-(-counts[s.name] // (s.eval_every or counts[s.name] or 1)) for s in programme.stages)
         training = {name: count * each[name][0] for name, count in counts.items()}
         costs = {
-            "preparation": clips_to_prepare * self.clip_seconds / ranks.size,
+            "preparation": self.codec_seconds + clips_to_prepare * self.clip_seconds / ranks.size,
             "update": each[programme.main.name][0],
             "adaptation": training.get(ADAPT, 0.0),
             "evaluation": evaluations * config.eval.videos * video_seconds / ranks.size,
@@ -156,8 +169,13 @@ class Rehearsal:
         costs["run"] = costs["preparation"] + costs["evaluation"] + sum(training.values())
         self.figures |= {"hours": costs["run"] / 3600, "peak_memory_gb": peak / 1e9}
         self.figures["hours_by_part"] = {name: cost / 3600 for name, cost in costs.items()}
-        log.info("Peak memory: %s on each rank.", size_text(peak))
-        log.info(
+        log.log(self.level, "Peak memory: %s on each rank.", size_text(peak))
+        if sample is None:
+            parts = {"preparing": costs["preparation"], **training, "scoring": costs["evaluation"]}
+            each_part = ", ".join(f"{name} {duration(cost)}" for name, cost in parts.items())
+            log.info("On this machine the run should take about %s: %s.", duration(costs["run"]), each_part)
+        log.log(
+            self.level,
             "Preparation %s; an update %s; adaptation, if needed, %s; all evaluations %s; the whole run %s.",
             *map(duration, costs.values()),
         )
@@ -167,25 +185,31 @@ class Rehearsal:
                 "`python -m scripts.plan` finds the settings that fit."
             )
 
-    def _sample(self, pipeline: Pipeline, condition: Condition, file: Path) -> float:
+    def _sample(self, pipeline: Pipeline, condition: Condition, file: Path | None) -> float:
         """Saves one video, and returns the seconds that a video takes in an evaluation."""
         config, maker, made = self.config, pipeline.maker, []
         path = replace(pipeline.feature_path, decoder=self.frozen.codec)
-        conditions = [condition] * min(config.batch.micro, config.eval.videos)
+        conditions = [condition] * min(config.batch.micro, config.eval.videos, MOST_TIMED)
+        last, length = self.blueprint.geometry.last_window(config.eval.frames), maker.latent_shape[1]
 
         def evaluate() -> None:
-            made.append(joined(list(maker.chunks(conditions, range(len(conditions))))))
-            path.features(made[0], conditions, [*self.frozen.weights, *self.frozen.judges])
+            made.append(joined(list(maker.chunks(conditions, range(len(conditions)), last + length))))
+            for start in {0, last}:
+                path.features(
+                    made[0][:, :, start : start + length], conditions, [*self.frozen.weights, *self.frozen.judges]
+                )
 
-        elapsed, pixels = seconds(evaluate, maker.device), path.decode(made[0][:1])
+        elapsed, pixels = seconds(evaluate, maker.device), path.decode(made[0][:1, :, :length])
         path.phases.report()
         if self.ranks.any(not pixels.isfinite().all()):
             raise UserError(
                 "The generator's video is not finite. Check generator.checkpoint, or try precision in fp32."
             )
+        if file is None:
+            return elapsed / len(conditions)
         self.ranks.on_main(lambda: write_mp4(file, [to_frames(pixels[0])], config.video.fps))
         self.figures["sample"] = str(file)
-        log.info("Look at %s, which the initial weights made of: %s", file, condition.text)
+        log.log(self.level, "Look at %s, which the initial weights made of: %s", file, condition.text)
         return elapsed / len(conditions)
 
     def _held_videos(self, references: References) -> float:
@@ -199,6 +223,14 @@ class Rehearsal:
         )
         recording = 0 if "kept" in config.memory.offload else (3 if config.sampler.context_sigma else 2) * latents
         return (1 + share) * features + share * recording / self.ranks.size
+
+
+def _fitting_seconds(codec: Any, clips: list[Any], device: torch.device) -> float:
+    with torch.enable_grad():
+        steps = copy.deepcopy(codec).float().to(device).fit([torch.from_numpy(clip) for clip in clips], {})
+        marks = [(share, clock(device)) for share in itertools.islice(steps, TIMED_STEPS)]
+    (first, began), (last, ended) = marks[len(marks) // 3], marks[-1]
+    return (ended - began) / (last - first) if last > first else 0.0
 
 
 def _one_microbatch(config: Config, ranks: int) -> Config:

@@ -19,6 +19,7 @@ from trainer.config.stages import ADAPT
 from trainer.config.trust import vouch_for
 from trainer.export.results import PREVIEWS, write_results
 from trainer.export.weights import KINDS
+from trainer.planning.rehearsal import Rehearsal
 from trainer.runtime.launch import launched
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.stopping import TIME_LIMIT, Stopped, StopRequests, failing_together
@@ -65,6 +66,8 @@ def _train(config: Config, ranks: Ranks, folder: RunFolder, caveats: list[str]) 
     assert weights is not None
     if checkpoint is None and folder.exists:
         log.warning("The earlier attempt ended before its first checkpoint, so training starts at update 1.")
+    if config.run.estimate and checkpoint is None:
+        Rehearsal.of(flight, {}).run(None)
     job = build_job(flight)
     state, store = RunState(job, job.steps(weights), weights), CheckpointStore(folder / "checkpoints", ranks)
     changed = _restore(state, checkpoint, folder)

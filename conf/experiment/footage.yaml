@@ -1,0 +1,80 @@
+# @package _global_
+# A codec and a student from nothing, for your own footage. `data.path=` alone chooses it, and `effort=` its size.
+defaults:
+  - _self_
+  - /effort: standard
+  - override /optimizer@adapt.optimizer: muon
+  - override /optimizer: muon
+  - override /generator: framewise
+  - override /codec: fitted
+  - override /text_encoder: minilm_pooled
+  - override /text_encoder@prompt_encoder: minilm_sentence
+  - override /encoder: [dinov2, motion]
+  - override /encoder@judge: [resnet50]
+  - override /loss: nystrom
+
+run: {estimate: true}
+video: {frames: 8, fps: 12}
+data:
+  frame_rate: follow
+  follow_shape: true
+  name_uncaptioned: true
+  split_by_caption: true
+  clips_per_video: 256
+  held_out: 0.15
+  feature_dtype: float32
+sampler: {levels: [1.0], first_chunk_steps: 16, shift: 1.5, chunk_frames: 1, window: 3}
+long: {frames: 64}
+encoder:
+  dinov2: {layers: [2], frames: 2, size: null, pool: [2, 1, 1]}
+  motion: {size: null}
+judge:
+  resnet50: {layers: [2], frames: 4, size: null, pool: [1, 1, 1]}
+loss: {references: independent, diagonal: false, prompt_aware: true, prompt_bandwidth: 0.5}
+objective:
+  frames:
+    _target_: trainer.objectives.chunk_flow.ChunkFlow
+    chunks: ${adapt.clips}
+    levels: ${adapt.levels}
+    first_share: 0.5
+    past_noise: 0.2
+  first_frames:
+    _target_: trainer.objectives.chunk_flow.ChunkFlow
+    chunks: 64
+    first_share: 1.0
+  conditional:
+    _target_: trainer.objectives.conditional.ConditionalMatching
+    spaces: [latents]
+    pasts: 24
+    rollouts: 3
+    chunks: 1
+    distance: energy
+    past_noise: 0.2
+    weight: 1.0
+adapt:
+  when: always
+  objectives: [frames]
+  clips: 128
+  levels: uniform
+  eval_every: 0
+  optimizer: {lr: 6.0e-3, final_lr: 1.0e-3, schedule: linear, warmup: 15, clip: 1.0, momentum: 0.9, matrices: '${optimizer.matrices}'}
+stage:
+  conditional:
+    after: adapt
+    objectives: [conditional, first_frames]
+    optimizer: {lr: 2.0e-3, final_lr: 1.0e-4}
+match:
+  objectives: [matching, conditional, first_frames]
+optimizer:
+  lr: 1.0e-4
+  final_lr: 0.0
+  horizon: ${match.updates}
+  schedule: linear
+  warmup: 2
+  clip: 1.0
+  momentum: 0.9
+  matrices: attn1|ffn|patch_embedding|proj_out
+batch: {population: 32, gradient: '${batch.population}', exit_groups: 1, micro: 128, micro_decode: 16}
+eval: {every: 0, videos: 96, previews: 6, metric: last/judge}
+checkpoint: {every: 250}
+precision: {generator: fp32, codec: fp32, encoders: fp32}
