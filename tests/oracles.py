@@ -3,6 +3,7 @@
 import torch
 
 from models.kv_cache import KVCache
+from trainer.update.pasts import Moments
 
 
 def kernel(x, y, sigma, multiples=(1.0,), family="gaussian"):
@@ -54,7 +55,7 @@ class ListCache(KVCache):
     """The past as detached tensors that nothing overwrites, so one graph can span a whole video."""
 
     def __init__(self, text, window=None, sink=0, span=None):
-        super().__init__(text, capacity=0, sink=sink)
+        super().__init__(text, capacity=window or 10**6, sink=sink)
         self.window, self.reach = window, span
         self.past, self.latest = {}, {}
 
@@ -74,7 +75,7 @@ class ListCache(KVCache):
         super().advance(frames)
 
 
-def video_with_graph(pipeline, condition, seed, exit_index, lead_in=0, only=None):
+def video_with_graph(pipeline, condition, seed, exit_index, lead_in=0, only=None, frames=None):
     """All its latents. The graph reaches the chunks after `lead_in`, or `only` some of those."""
     schedule, module, noise = pipeline.maker.schedule, pipeline.student.module, pipeline.maker.noise([seed])
     cache, chunks = ListCache(pipeline.maker.text([condition]), schedule.window, schedule.sink, schedule.span), []
@@ -95,10 +96,14 @@ def video_with_graph(pipeline, condition, seed, exit_index, lead_in=0, only=None
             else torch.cat((condition.picture[None].to(latents), latents[:, :, 1:]), 2)
         )
 
-    for index in range(len(chunks) - lead_in, pipeline.maker.latent_shape[1] // schedule.chunk_frames):
-        clean = None
+    for index in range(len(chunks) - lead_in, (frames or pipeline.maker.latent_shape[1]) // schedule.chunk_frames):
+        clean = noisy = level = None
         for sigma in schedule.steps(not chunks, exit_index if index >= 0 else None):
-            noisy = held(noise() if clean is None else (1 - sigma) * clean.detach() + sigma * noise())
+            if clean is not None and schedule.first_chunk_steps and not chunks:  # along the velocity
+                noisy = (noisy + (sigma - level) * (noisy - clean) / level).detach()
+            else:
+                noisy = held(noise() if clean is None else (1 - sigma) * clean.detach() + sigma * noise())
+            level = sigma
             timestep = noisy.new_full((1, noisy.shape[2]), 1000 * sigma)
             timestep[:, 0] *= bool(chunks) or condition.picture is None
             clean = held(
@@ -108,7 +113,7 @@ def video_with_graph(pipeline, condition, seed, exit_index, lead_in=0, only=None
         level = schedule.context_sigma if index >= 0 else 0
         with torch.no_grad():
             module(
-                held((1 - level) * clean + level * noise()) if level else clean,
+                held((1 - level) * clean + level * noise()) if level else clean.detach(),
                 clean.new_zeros(1),
                 cache,
                 write=True,
@@ -171,3 +176,37 @@ def one_graph_gradient(fresh, update, differentiated, reward=None, among=None):
             loss = loss + target.weight * value / (value.detach().abs() + matching.loss.floor) / len(references.targets)
     parameters = pipeline.student.parameters
     return dict(zip(parameters, torch.autograd.grad(loss, list(parameters.values())), strict=True))
+
+
+def energy(samples, real):
+    """Of one condition: [samples, tokens, channels] against [tokens, channels]."""
+
+    def distance(x, y):
+        return ((x - y).square().mean(1) + 1e-6).sqrt().mean()
+
+    pairs = [distance(x, y) for i, x in enumerate(samples) for j, y in enumerate(samples) if i != j]
+    return 2 * sum(distance(x, real) for x in samples) / len(samples) - sum(pairs) / len(pairs)
+
+
+def conditional_gradient(objective, update):
+    """The loss and gradient of conditional matching, through one graph for all the rollouts."""
+    pipeline, count, loss = objective.context.pipeline, objective.rollouts, 0
+    moments = Moments.draw(objective.context, update, objective.pasts, objective.past_noise)
+    for position in range(objective.pasts):
+        conditions, seeds, real = objective.problem(moments, [position])
+        past, exit_index = conditions[0].given.shape[1], objective.exit_index(update)
+        frames = past + real["latents"].shape[2]
+        pairs = zip(conditions, seeds, strict=True)
+        videos = torch.cat([video_with_graph(pipeline, *pair, exit_index, frames=frames) for pair in pairs])
+        assert len(videos) == count
+        if objective.entries:
+            features = features_with_graph(pipeline, videos, conditions)
+            loss = loss + sum(energy(features[entry], real[entry][0].double()) for entry in objective.entries)
+        if "latents" in objective.spaces:
+            for order, tokens in (((0, 2, 3, 4, 1), 3), ((0, 2, 1, 3, 4), 1)):  # places, then whole frames
+                made, wanted = (
+                    x.permute(order).flatten(1, tokens).flatten(2) for x in (videos[:, :, past:], real["latents"])
+                )
+                loss = loss + energy(made, wanted[0])
+    loss, parameters = objective.factor * loss / objective.pasts, pipeline.student.parameters
+    return loss.item(), dict(zip(parameters, torch.autograd.grad(loss, list(parameters.values())), strict=True))

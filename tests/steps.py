@@ -1,5 +1,7 @@
 """The real training step on the smoke experiment's bank."""
 
+import torch
+
 from tests.helpers import CPU, smoke_config
 from trainer.assembly.job import build_job
 from trainer.assembly.preflight import Preflight
@@ -11,6 +13,11 @@ SEVERAL_ENCODERS = [
     "encoder=[dinov2,pixels,motion]",
     "encoder.dinov2={model:random,layers:[1,2],frames:2,size:28,weight:[2.0,0.5]}",
     "encoder.dinov2.architecture={hidden_size:12,num_hidden_layers:2,num_attention_heads:2}",
+]
+# The footage recipe's student, on the smoke experiment's codec.
+FRAMEWISE = [
+    "generator._target_=models.generators.framewise_wan.FramewiseWan",
+    "sampler={levels:[1.0],first_chunk_steps:3,chunk_frames:1,window:3}",
 ]
 
 
@@ -42,3 +49,19 @@ def student_of(step):
 
 def raw_gradient(step, update=1, metrics=None):
     return step.gradient(update, {} if metrics is None else metrics).tensors
+
+
+def conditional(settings=""):
+    """Overrides that train on conditional matching alone."""
+    own = "_target_:trainer.objectives.conditional.ConditionalMatching,spaces:[latents],pasts:4,rollouts:3"
+    return [
+        f"+objective.conditional={{{own}}}",
+        f"++objective.conditional={{{settings}}}",
+        "match.objectives=[conditional]",
+    ]
+
+
+def woken(step):
+    """With no weight at zero, so that the gradient reaches every layer."""
+    torch.nn.init.normal_(student_of(step).module.proj_out.weight, std=0.1)
+    return step

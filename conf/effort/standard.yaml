@@ -1,7 +1,7 @@
 # @package _global_
 video: {height: 64, width: 64}
 data: {windows: 1600}
-codec: {steps: 6000}
-adapt: {updates: 3000}
-stage: {conditional: {updates: 1000}}
-match: {updates: 20}
+codec: {steps: 5000}
+adapt: {updates: 2400}
+stage: {conditional: {updates: 500}}
+match: {updates: 10}

@@ -29,7 +29,7 @@ encoder:
   dinov2: {layers: [2], frames: 2, size: null, pool: [2, 1, 1]}
   motion: {size: null}
 judge:
-  resnet50: {layers: [2], frames: 4, size: null, pool: [1, 1, 1]}
+  resnet50: {layers: [2], frames: 2, size: null, pool: [1, 1, 1]}
 loss: {references: independent, diagonal: false, prompt_aware: true, prompt_bandwidth: 0.5}
 objective:
   frames:
@@ -45,11 +45,11 @@ objective:
   conditional:
     _target_: trainer.objectives.conditional.ConditionalMatching
     spaces: [latents]
-    pasts: 24
-    rollouts: 3
-    chunks: 1
+    pasts: 16
+    rollouts: 2
+    chunks: 3
     distance: energy
-    past_noise: 0.2
+    past_noise: 0.1
     weight: 1.0
 adapt:
   when: always
@@ -57,7 +57,7 @@ adapt:
   clips: 128
   levels: uniform
   eval_every: 0
-  optimizer: {lr: 6.0e-3, final_lr: 1.0e-3, schedule: linear, warmup: 15, clip: 1.0, momentum: 0.9, matrices: '${optimizer.matrices}'}
+  optimizer: {lr: 1.0e-2, final_lr: 1.0e-3, schedule: linear, warmup: 15, clip: 1.0, momentum: 0.9, matrices: '${optimizer.matrices}'}
 stage:
   conditional:
     after: adapt
@@ -75,6 +75,6 @@ optimizer:
   momentum: 0.9
   matrices: attn1|ffn|patch_embedding|proj_out
 batch: {population: 32, gradient: '${batch.population}', exit_groups: 1, micro: 128, micro_decode: 16}
-eval: {every: 0, videos: 96, previews: 6, metric: last/judge}
+eval: {every: 0, videos: 80, previews: 6, metric: last/judge}
 checkpoint: {every: 250}
 precision: {generator: fp32, codec: fp32, encoders: fp32}

@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.helpers import FLOAT64, PLUGINS
-from tests.steps import raw_gradient, smoke_step, student_of
+from tests.steps import conditional, raw_gradient, smoke_step, student_of
 from trainer.checkpoint.store import CheckpointStore
 from trainer.errors import UserError
 from trainer.runtime.launch import launched
@@ -29,6 +29,11 @@ CASES = {
     "long": ["long.frames=12", "sampler={window:4,sink:1,span:5}", "picture.share=0.5", "batch.micro=3"],
     "savings": ["batch.immediate=true", "batch.chunks=1", "loss.by_exit=true", "reward=[motion]", "batch.micro=3"],
     "by exit": ["loss.by_exit=true", "batch.micro=3"],
+    "conditional": [
+        *conditional("spaces:[latents,motion]"),
+        "match.objectives=[matching,conditional]",
+        "batch.micro=2",
+    ],
     "plug-ins": [*PLUGINS, "batch.micro=3"],
     "bf16": ["precision.generator=bf16", "precision.codec=fp32", "precision.encoders=fp32", "batch.micro=4"],
 }

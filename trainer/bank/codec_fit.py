@@ -76,7 +76,8 @@ def _fit(codec: Any, encode: ClipEncoder, train: list[Clip], held_out: list[Clip
     saved_at = time.monotonic()
     with bar(desc="Fitting the codec", total=100) as shown, torch.enable_grad():
         for share in codec.fit(clips, state):
-            shown.update(round(100 * share) - shown.n)
+            if gained := round(100 * share) - shown.n:  # an empty update would spoil the time left
+                shown.update(gained)
             if time.monotonic() - saved_at >= SAVE_SECONDS:
                 with atomic(unfinished) as partial:
                     write_tensors(partial, codec.state_dict() | {STATE + name: one for name, one in state.items()})

@@ -32,7 +32,7 @@ def split(clips: Sequence[Clip], data: Data, trained_on: Collection[str] = ()) -
                 "the others. Add videos to it, or leave it out of data.mix."
             )
         held, ways = held + own, ways | {how: None for clips, how in found if clips or not found[1:]}
-    how = ", and ".join(ways)
+    how = ", and ".join(way for way in ways if not any(other.startswith(f"{way},") for other in ways))
     if seen := sum(clip.id in trained_on for clip in held):
         held = [clip for clip in held if clip.id not in trained_on]
         how += f"; the clips have changed, and {seen} that the run trained on are kept out of the held-out set"

@@ -8,7 +8,9 @@ from scripts import prepare
 from tests.clips import grey_ramp, numbers, shape_folder, write
 from tests.films import black, faded_out, letterboxed, shot
 from tests.helpers import read_lines
+from trainer.bank.intake import take_in
 from trainer.bank.scanner import Scanner
+from trainer.config.load import load_config
 from trainer.config.schema import Video
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
@@ -102,3 +104,46 @@ def test_each_segment_gets_its_own_frames_and_caption():
     assert [one.reason for one in rejected] == ["too short", "past the end"]
     Path("films/m.csv").write_text("video,text,start_frame,end_frame\na,x,5,9\na,y,9,13\n")
     assert [clip.frames for clip in scanned()[0]] == [(5, 6, 7, 8), (9, 10, 11, 12)]
+
+
+def test_one_film_is_curated_by_default_and_split_by_its_shots():
+    film("long.mp4", [frame for seed in range(8) for frame in shot(seed, 16) + black(4)])
+    prepare.main([*OWN, "data.curate=auto"])
+    rows = read_lines("bank/clips.jsonl")
+    assert len(rows) == 32
+    assert all(8 * row["start"] % 20 <= 12 for row in rows)
+    sides = {(8 * row["start"] // 20, row["split"]) for row in rows}
+    assert (len(sides), len({side for _, side in sides})) == (8, 2)
+    assert load_config(["experiment=wan_1_3b", "data.path=films"]).data.curate == "auto"
+
+
+def test_validation_keeps_other_segments_of_its_films_and_lists_the_copies_that_it_displaces():
+    for seed in range(3):
+        film(f"{seed}.mp4", shot(seed, 16))
+    film("copy.mp4", shot(0, 16), qp="30")
+    for name, (start, end, more) in {"train": (0, 1, "copy,x,1,2"), "later": (1, 2, "")}.items():
+        rows = "".join(f"{seed},x,{start},{end}\n" for seed in range(3))
+        Path(f"films/{name}.csv").write_text(f"video,text,start,end\n{rows}{more}")
+    prepare.main([*OWN, "data.path=films/train.csv", "data.validation=films/later.csv"])
+    clips = sorted(
+        (Path(row["source"]).stem, row["start"], row["split"] == "train") for row in read_lines("bank/clips.jsonl")
+    )
+    assert clips == [(seed, start, start < 1) for seed in "012" for start in (0, 0.5, 1, 1.5)]
+    assert {(Path(row["source"]).stem, row["kind"]) for row in read_lines("bank/rejected.jsonl")} == {
+        ("copy", "also held out")
+    }
+
+
+def test_windows_cross_neither_a_cut_nor_the_split():
+    film("a.mp4", shot(1, 40) + shot(2, 40))
+    film("b.mp4", shot(3, 48))
+    own = ["data.curate=auto", "data.windows=200", "data.clips_per_video=99"]
+    clips, shown = take_in(load_config([*OWN, *own]), (), None).clips, {}
+    assert len({clip.id for clip in clips}) == len(clips) > 180
+    assert len({clip.crop for clip in clips}) > 100
+    for clip in clips:
+        assert list(clip.frames) == list(range(clip.frames[0], clip.frames[0] + 4))
+        assert Path(clip.source).stem == "b" or not clip.frames[0] < 40 <= clip.frames[-1]
+        for frame in clip.frames:
+            assert shown.setdefault((clip.video, frame), clip.split) == clip.split
+    assert len(set(shown.values())) == 2

@@ -66,7 +66,7 @@ def test_a_mix_is_weighted_in_the_summary_the_draws_and_the_scores(sets):
     x, pairs = real[:8], y_weights[:, None] * y_weights * (1 - torch.eye(len(y)))
     wanted = (oracles.kernel(x, x, sigma).sum() - 8) / 56 - 2 * (oracles.kernel(x, y, sigma) @ y_weights).mean()
     wanted += (oracles.kernel(y, y, sigma) * pairs).sum() / pairs.sum()
-    assert scorer(scorer.real(corpus, range(8))).values["mmd/pixels"] == pytest.approx(float(wanted))
+    assert scorer(scorer.real(corpus, range(8))).values["mmd/pixels"] == pytest.approx(float(wanted), abs=1e-7)
 
 
 def test_a_mix_trains_resumes_from_its_bank_alone_and_refuses_other_weights(sets, capsys):

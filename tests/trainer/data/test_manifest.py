@@ -14,7 +14,7 @@ from PIL import Image
 from trainer.data.listing import text_files
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
-from trainer.data.listing.prompts import read_prompts
+from trainer.data.listing.prompts import read_prompts, stream_sequences
 from trainer.data.listing.segments import Segment
 from trainer.errors import UserError
 
@@ -216,7 +216,7 @@ def test_a_workbook_gives_the_text_of_every_type_of_cell():
     path = folder({}, ["7.mp4", "b.mp4"])
     rows = [["My clips"], [], ["Video", "Caption", "Start"], [7, 1984, datetime.time(0, 1, 2, 500_000)], ["b", "NA"]]
     listing = list_sources(workbook(path / "m.xlsx", rows), Columns())
-    assert [source[1:] for source in listing.sources] == [("1984", Segment(62.5, None)), ("NA", None)]
+    assert [source[1:3] for source in listing.sources] == [("1984", Segment(62.5, None)), ("NA", None)]
 
 
 def test_parquet_cells_of_every_type():
@@ -306,13 +306,13 @@ def test_every_file_of_a_folder_is_used_rejected_or_counted(monkeypatch):
     assert dict(reasons(path)) == {
         "$RECYCLE.BIN": "system folder",
         "@eaDir": "system folder",
-        "frames": "frame folder",
+        "frames": "no caption",
         "locked": "unreadable folder",
         "made": "folder of generated videos",
         "old.vob": "unsupported kind",
         "out.mp4": "not in the manifest",
     }
-    assert list_sources(path, Columns()).ignored == {".jpg": 4, ".txt": 1, ".webp": 1}
+    assert list_sources(path, Columns()).ignored == {".txt": 1, ".webp": 1}
 
 
 def test_a_default_caption_says_what_it_may_be_hiding():
@@ -350,3 +350,66 @@ def test_videos_inside_tars_and_parquet_shards():
     }
     assert all(Path(source.path).parent.parent == Path("scratch") for source in listing.sources)
     assert [rejection.reason for rejection in listing.rejected] == ["unreadable shard"]
+
+
+def segments(table):
+    listing = list_sources(folder({"m.csv": table}, ["a.mp4"]), Columns())
+    return [(one.caption, one.segment) for one in listing.sources]
+
+
+@pytest.mark.parametrize(
+    ("table", "in_frames"),
+    [
+        ('path,cap,cut\na.mp4,x,"[0, 2]"\na.mp4,y,"[2, 5]"', True),
+        ("path,cap,frame_idx\na.mp4,x,0:2\na.mp4,y,2:5", True),
+        ("video,text,start_frame_index,num_frames\na,x,0,2\na,y,2,3", True),
+        ("video,text,in_point,out_point\na,x,0,2\na,y,2,5", False),
+        ("video,text,startTime,endTime\na,x,0,2\na,y,2,5", False),
+        (
+            """videoID,timestamp,caption\na,"[['0:00:00.000', '0:00:02.000'], ['0:00:02', '0:00:05']]","['x', 'y']\"""",
+            False,
+        ),
+    ],
+    ids=["Open-Sora-Plan", "its older form", "a count", "an editor's", "camel case", "Panda-70M"],
+)
+def test_the_usual_forms_of_a_segment_are_read(table, in_frames):
+    assert segments(table) == [("x", Segment(0, 2, in_frames)), ("y", Segment(2, 5, in_frames))]
+
+
+def test_rows_that_share_a_file_need_times_that_are_understood():
+    with pytest.raises(UserError, match=r"several rows for a, which differ in von, bis"):
+        segments("video,text,von,bis\na,x,0,2\na,y,2,5")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"m.csv": 'video,caption\nsub/a.mp4,"[\'café, at night\', \'another\']"\nb.mp4,"[""NA""]"\n'},
+        {"captions.json": json.dumps({"sub/a.mp4": "café, at night", "b": ["NA"]})},
+        {"captions.json": json.dumps({"sub/a.mp4": {"caption": "café, at night"}, "b.mp4": {"caption": "NA"}})},
+    ],
+)
+def test_lists_in_cells_and_captions_by_file_name(files):
+    assert found(folder(files)) == WANTED
+
+
+def test_a_shard_whose_first_rows_are_failed_downloads_is_read():
+    path = folder({"b.txt": ""}, [])
+    pyarrow.parquet.write_table(
+        pyarrow.table({"mp4": [None, b"", b"\0\0\0 ftyp"], "caption": list("xyz")}), path / "0.parquet"
+    )
+    assert [caption for _, caption in found(path)][-1] == "z"
+
+
+@pytest.mark.parametrize("caption", ["猫", "一只猫在跑步", "日本語", "naïve café", "Ünï"])
+def test_valid_utf_8_is_read_as_utf_8(caption):
+    assert found(folder({"m.csv": f"video,text\na.mp4,{caption}\n"}, ["a.mp4"])) == [("a.mp4", caption)]
+
+
+def test_a_row_may_be_a_sequence_and_a_fence_is_no_prompt():
+    Path("p.jsonl").write_text(lines([{"prompts": ["a cat", "it jumps"]}, {"prompts": ["a dog"]}]))
+    assert list(stream_sequences(Path("p.jsonl"))) == [["a cat", "it jumps"], ["a dog"]]
+    with pytest.raises(UserError, match="sequence of prompts"):
+        read_prompts(Path("p.jsonl"))
+    Path("p.txt").write_text("```text\na cat\n```\n")
+    assert read_prompts(Path("p.txt")) == ["a cat"]

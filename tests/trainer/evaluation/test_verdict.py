@@ -23,7 +23,8 @@ SCENES = {"bricks": (1.0, 0.4, 0.2), "water": (0.2, 0.5, 1.0)}
 def pan(scene, seed):
     """Four frames of a pan over fine and coarse detail."""
     random = np.random.RandomState(seed)
-    detail = 0.6 * (random.rand(32, 36) > 0.5) + 0.4 * np.kron(random.rand(8, 9), np.ones((4, 4)))
+    grain = random.rand(32, 36) > (0.5 if scene == "bricks" else 0.9)
+    detail = 0.6 * grain + 0.4 * np.kron(random.rand(8, 9), np.ones((4, 4)))
     return np.stack([255 * detail[:, shift : shift + 32, None] * SCENES[scene] for shift in range(4)]).astype(np.uint8)
 
 
@@ -61,7 +62,7 @@ def judged(tmp_path_factory):
 def test_real_clips_pass_and_the_grade_falls_with_blur(judged):
     real = judged(lambda videos: videos)
     assert (real["ok"], real["grade"]) == (True, "like real clips"), real
-    found = [judged(lambda videos, side=side: blurred(videos, side)) for side in (12, 6)]
+    found = [judged(lambda x, side=side: (blurred(x, side) + blurred(x, side // 2)) / 2) for side in (16, 8)]
     assert [(one["ok"], one["grade"]) for one in found] == [(False, "rough"), (False, "far")]
     assert "between real clips blurred to 16 pixels" in found[0]["text"]
 

@@ -85,8 +85,11 @@ class Footage:
 def _fading(levels: NDArray[np.float64], seconds_a_frame: float) -> NDArray[np.bool_]:
     """Frames whose brightness moves steadily to or from nearly black, or nearly white."""
     fading, steps = np.zeros(len(levels), bool), np.diff(levels)
-    moves = np.flatnonzero(np.abs(steps) > max(0.1, 4 * seconds_a_frame))
-    pauses = np.diff(moves) > max(1, SHORTEST_FADE / seconds_a_frame)
+    reach = min(max(1, int(SHORTEST_FADE / seconds_a_frame)), 60)
+    # An encoder refines a repeated frame a little, in either direction.
+    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(np.abs(steps), (reach, reach + 1)), 2 * reach + 1)
+    moves = np.flatnonzero(np.abs(steps) > np.maximum(0.1 * nearby.max(1)[:-1], max(0.1, 4 * seconds_a_frame)))
+    pauses = np.diff(moves) > reach
     for run in np.split(moves, np.flatnonzero(pauses | (np.diff(np.sign(steps[moves])) != 0)) + 1):
         run = run[np.abs(steps[run]) >= 0.1 * np.abs(steps[run]).max(initial=0)]
         if len(run) < 3 or (run[-1] + 1 - run[0]) * seconds_a_frame < SHORTEST_FADE - 1e-3:
