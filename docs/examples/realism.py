@@ -19,7 +19,7 @@ from trainer.bank.pictures import filmstrip, write_animation, write_sheet
 from trainer.config.load import load_config
 from trainer.data.video.reading import read_cuts
 
-CLIPS, VIDEOS, FRAMES, CLIP, GROUPS = 400, 100, 128, 8, 10
+CLIPS, VIDEOS, FRAMES, CLIP, GROUPS = 400, 80, 128, 8, 10
 
 
 def training_clips(run: str) -> tuple[np.ndarray, list[str]]:

@@ -10,7 +10,8 @@ from trainer.data.video.timeline import Crop
 from trainer.runtime.seeding import random_state
 
 MOST_ZOOM = 1.15
-MOST_FROM_ONE = 64  # windows that start in one clip
+MOST_CROPS = 16
+WHOLE = Crop(0, 0, 1000)
 
 
 def with_windows(clips: list[Clip], data: Data, video: Video) -> list[Clip]:
@@ -22,11 +23,8 @@ def with_windows(clips: list[Clip], data: Data, video: Video) -> list[Clip]:
     for side, share in ((TRAIN, 1 - data.held_out), (HELD_OUT, data.held_out)):
         groups = grouped([clip for clip in clips if clip.split == side], lambda clip: clip.caption)
         for group in groups:
-            usable = [clip for clip in group if latest[id(clip)] or clip.zoom > 1.01]
-            count = min(round(share * data.windows / len(groups)) - len(group), MOST_FROM_ONE * len(usable))
-            for number in range(count):
-                clip = usable[number * len(usable) // count]
-                window = _window(clip, latest[id(clip)], number, video)
+            starts = [(clip, offset) for clip in group for offset in range(latest[id(clip)] + 1)]
+            for window in _windows(starts, round(share * data.windows / len(groups)) - len(group), video):
                 found.setdefault(window.id, window)
     windows = sorted(list(found.values())[len(clips) :], key=lambda clip: (clip.video, clip.start))
     return clips + windows
@@ -41,9 +39,21 @@ def _latest_starts(clips: Sequence[Clip], video: Video) -> Iterator[tuple[Clip, 
         boundary[clip.split] = clip.start
 
 
-def _window(clip: Clip, latest: int, number: int, video: Video) -> Clip:
-    random = random_state(0, "window", clip.id, number)
-    offset, side = int(random.randint(latest + 1)), round(1000 / random.uniform(1, min(max(clip.zoom, 1), MOST_ZOOM)))
+def _windows(starts: list[tuple[Clip, int]], count: int, video: Video) -> Iterator[Clip]:
+    """With as few crops as will do: each is another view for a small student to learn, and it blends them."""
+    for number in range(1 + MOST_CROPS):
+        usable = [(clip, offset) for clip, offset in starts if (clip.zoom > 1.01 if number else offset)]
+        taken = max(0, min(count, len(usable)))
+        for clip, offset in (usable[place * len(usable) // taken] for place in range(taken)):
+            frames, start = (*clip.frames, *clip.sequel)[offset:][: video.frames], clip.start + offset / video.fps
+            crop = _crop(number, clip.zoom) if number else WHOLE
+            yield replace(clip, start=round(start, 3), frames=frames, crop=crop, flaws=())
+        count -= taken
+
+
+def _crop(number: int, zoom: float) -> Crop:
+    """`zoom` is how far the source can be enlarged without blur."""
+    random = random_state(0, "crop", number)
+    side = round(1000 / random.uniform(1, min(zoom, MOST_ZOOM)))
     left, top = random.randint(1001 - side, size=2).tolist()
-    frames, start = (*clip.frames, *clip.sequel)[offset : offset + video.frames], clip.start + offset / video.fps
-    return replace(clip, start=round(start, 3), frames=frames, crop=Crop(left, top, side), flaws=())
+    return Crop(left, top, side)

@@ -105,8 +105,10 @@ class TensorStore:
             return tuple(file.get_slice(key).get_shape())
 
     def get(self, keys: Sequence[str]) -> list[Tensor]:
-        found = {place: tensor.clone() for place, tensor in self._visit(keys)}
-        return [found[place] for place in range(len(keys))]
+        """A key that is repeated gives the same tensor each time."""
+        distinct = list(dict.fromkeys(keys))
+        found = {distinct[place]: tensor.clone() for place, tensor in self._visit(distinct)}
+        return [found[key] for key in keys]
 
     def matrix(self, keys: Sequence[str], columns: slice = slice(None), dtype: torch.dtype = torch.float32) -> Tensor:
         """[keys, columns] of the flattened tensors. Other columns are never read."""

@@ -140,7 +140,7 @@ def test_windows_cross_neither_a_cut_nor_the_split():
     own = ["data.curate=auto", "data.windows=200", "data.clips_per_video=99"]
     clips, shown = take_in(load_config([*OWN, *own]), (), None).clips, {}
     assert len({clip.id for clip in clips}) == len(clips) > 180
-    assert len({clip.crop for clip in clips}) > 100
+    assert len({clip.crop for clip in clips if clip.split == "train"}) in (3, 4)
     for clip in clips:
         assert list(clip.frames) == list(range(clip.frames[0], clip.frames[0] + 4))
         assert Path(clip.source).stem == "b" or not clip.frames[0] < 40 <= clip.frames[-1]
