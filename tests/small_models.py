@@ -82,9 +82,11 @@ def save_all(root):
             vision_config={**VIT, "intermediate_size": 32, "image_size": 32},
         ),
     }
+    configs["bert"] = AutoConfig.for_model("bert", **VIT, intermediate_size=32, vocab_size=16)
     for name, config in configs.items():
         AutoModel.from_config(config).save_pretrained(root / name)
     save_tokenizer(root / "siglip2")
+    save_tokenizer(root / "bert")
     save_videomae(root / "videomae_v2")
     return root
 

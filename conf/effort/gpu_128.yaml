@@ -9,8 +9,9 @@ objective:
   first_frames: {chunks: 128}
   conditional: {pasts: 64}
 adapt: {updates: 14000, clips: 256, optimizer: {lr: 3.0e-3, final_lr: 5.0e-4}}
-stage: {conditional: {updates: 4000, optimizer: {lr: 1.0e-3}}}
-match: {updates: 150}
+stage: {conditional: {updates: 1500, optimizer: {lr: 1.0e-3}}}
+match: {updates: 600}
+optimizer: {lr: 1.0e-3}
 batch: {population: 128, micro: 256, micro_decode: 64}
 checkpoint: {every: 1000}
 precision: {generator: bf16}

@@ -1,9 +1,8 @@
 # @package _global_
 video: {height: 64, width: 64}
-data: {windows: 600}
-codec: {steps: 1500}
-adapt: {updates: 700}
-stage: {conditional: {updates: 200}}
-match: {updates: 4}
-long: {frames: 32}
+data: {windows: 400}
+codec: {steps: 1200}
+adapt: {updates: 450}
+stage: {conditional: {updates: 40}}
+match: {updates: 30}
 eval: {videos: 32}

@@ -24,13 +24,19 @@ data:
   held_out: 0.15
   feature_dtype: float32
 sampler: {levels: [1.0], first_chunk_steps: 16, shift: 1.5, chunk_frames: 1, window: 3}
-long: {frames: 64}
+long: {frames: 40}
 encoder:
   dinov2: {layers: [2], frames: 2, size: null, pool: [2, 1, 1]}
-  motion: {size: null}
+  motion: {size: null, weight: 2.0}
 judge:
   resnet50: {layers: [2], frames: 2, size: null, pool: [1, 1, 1]}
-loss: {references: independent, diagonal: false, prompt_aware: true, prompt_bandwidth: 0.5}
+loss:
+  references: independent
+  diagonal: false
+  prompt_aware: true
+  prompt_bandwidth: 0.5
+  bandwidth_multiples: [0.25, 0.5, 1.0]   # the median distance is between scenes, and what is left to learn is within them
+  floor: 1.0e-2
 objective:
   frames:
     _target_: trainer.objectives.chunk_flow.ChunkFlow
@@ -40,12 +46,12 @@ objective:
     past_noise: 0.2
   first_frames:
     _target_: trainer.objectives.chunk_flow.ChunkFlow
-    chunks: 64
+    chunks: 32
     first_share: 1.0
   conditional:
     _target_: trainer.objectives.conditional.ConditionalMatching
     spaces: [latents]
-    pasts: 16
+    pasts: 12
     rollouts: 2
     chunks: 3
     distance: energy
@@ -57,24 +63,24 @@ adapt:
   clips: 128
   levels: uniform
   eval_every: 0
-  optimizer: {lr: 1.0e-2, final_lr: 1.0e-3, schedule: linear, warmup: 15, clip: 1.0, momentum: 0.9, matrices: '${optimizer.matrices}'}
+  optimizer: {lr: 8.0e-3, final_lr: 1.0e-3, schedule: linear, warmup: 15, clip: 1.0, momentum: 0.9, matrices: '${optimizer.matrices}'}
 stage:
   conditional:
     after: adapt
     objectives: [conditional, first_frames]
-    optimizer: {lr: 2.0e-3, final_lr: 1.0e-4}
+    optimizer: {lr: 1.5e-3, final_lr: 5.0e-4}
 match:
   objectives: [matching, conditional, first_frames]
 optimizer:
-  lr: 1.0e-4
+  lr: 2.0e-3
   final_lr: 0.0
   horizon: ${match.updates}
   schedule: linear
   warmup: 2
   clip: 1.0
   momentum: 0.9
-  matrices: attn1|ffn|patch_embedding|proj_out
-batch: {population: 32, gradient: '${batch.population}', exit_groups: 1, micro: 128, micro_decode: 16}
+  matrices: attn1|ffn|patch_embedding|proj_out|gist
+batch: {population: 20, gradient: '${batch.population}', exit_groups: 1, micro: 128, micro_decode: 16}
 eval: {every: 0, videos: 80, previews: 6, metric: last/judge}
 checkpoint: {every: 250}
 precision: {generator: fp32, codec: fp32, encoders: fp32}

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.errors import ModelError
@@ -31,7 +32,9 @@ class FramewiseWan(CausalWan):
         super().__init__(in_channels=in_channels * (1 + history), **architecture)
         self.history, width = history, self.proj_out.in_features
         self.place_embedding = nn.Linear(WAVES**2, width, bias=False)
-        self.past_embedding = nn.Parameter(torch.randn(1 + history, width))  # by how many frames came before
+        self.past_embedding = nn.Parameter(torch.randn(2, width))  # for a first frame, and for a later one
+        # Through cross-attention alone the text is so weak that a long video wanders into another caption's scene.
+        self.gist_embedding = nn.Linear(self.condition_embedder.text_embedder.linear_1.in_features, width)
         nn.init.zeros_(self.proj_out.weight)
 
     def forward(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
@@ -51,7 +54,9 @@ class FramewiseWan(CausalWan):
         hidden, time, grid = self._embedded(torch.cat([guess, *past[:1], *changes, *blank], 1), timestep)
         alone = KVCache(cache.text, 1)
         alone.text_states = cache.text_states
-        hidden, time = hidden + self.place_embedding(_waves(grid, hidden)), time + self.past_embedding[len(past)]
+        hidden, time = hidden + self.place_embedding(_waves(grid, hidden)), time + self.past_embedding[int(bool(past))]
+        gist = cache.text.mean(1).to(time.dtype)
+        time = time + self.gist_embedding(F.layer_norm(gist, gist.shape[1:]))
         return (latents - self._transformed(hidden, time, grid, alone, write=False)) / sigma.clamp_min(1e-4)
 
 

@@ -29,7 +29,7 @@ from tests.helpers import (
     train_smoke,
 )
 from tests.small_models import encoder_overrides
-from tests.steps import job_and_steps, main_step
+from tests.steps import conditional, job_and_steps, main_step, raw_gradient
 from trainer.config.load import load_config
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
@@ -216,3 +216,10 @@ def test_a_resume_with_other_decoder_weights_is_refused(small_models, sizes, cap
     train.main([*arguments, changed])
     flip_byte(next(Path("moved/wan/vae" if key == "codec.model" else "moved").glob("*.safetensors")))
     assert f"{key}: was contents" in refusal(capsys, train.main, [*arguments, changed])
+
+
+def test_conditional_matching_reaches_wan_through_its_vae(small_models, sizes):
+    own = [*conditional("spaces:[latents,vjepa2],pasts:1,rollouts:2"), "codec.gradient=exact", "encoder=[vjepa2]"]
+    arguments = ["experiment=wan_1_3b", *own, *sizes, *encoders(small_models, "vjepa2"), *FLOAT64]
+    step = main_step(job_and_steps(load_config([*arguments, "batch={population:2,gradient:2,exit_groups:1}"]))[1])
+    assert relative_error(raw_gradient(step), oracles.conditional_gradient(step.objectives[0], 1)[1]) < 1e-6

@@ -22,7 +22,7 @@ from trainer.errors import UserError
 from trainer.runtime.seeding import random_state
 from trainer.storage.files import atomic, require_space, size_text, write_json
 from trainer.storage.tensor_store import TensorStore
-from trainer.tracking.console import progress
+from trainer.tracking.console import caveat, progress
 
 BANDWIDTH_SAMPLE = 2048
 
@@ -111,7 +111,8 @@ def fit_summary(folder: Path, source: Rows, recipe: Recipe, memory_limit: int, d
             source.prompts_at([*range(train), *range(total, total + checked)]),
         )
         file.fill(source.store, keys, centre.to(device, torch.float64), rows)
-        kernel, prompt_scale = _bandwidths(JointDistances(file, range(train), train), source, prompts, recipe, rows)
+        among = JointDistances(file, range(train), train)
+        kernel, prompt_scale = _bandwidths(among, float(centre.norm()), source, prompts, recipe, rows)
         prompts = prompts.double() * prompt_scale if prompts is not None and prompt_scale else None
         fit = fit_nystrom(JointDistances(file, range(train), train, prompts), kernel, recipe.landmarks, rows, weights)
         held_out = JointDistances(file, range(train, len(keys)), train, prompts)
@@ -172,9 +173,9 @@ def _mean(store: TensorStore, keys: Sequence[str], rows: int) -> Tensor:
 
 
 def _bandwidths(
-    distances: JointDistances, source: Rows, prompts: Tensor | None, recipe: Recipe, rows: int
+    distances: JointDistances, length: float, source: Rows, prompts: Tensor | None, recipe: Recipe, rows: int
 ) -> tuple[Kernel, float]:
-    """From the first clips, or in a mix from a draw among them by weight."""
+    """From the first clips, or in a mix from a draw among them by weight. `length` is that of their mean."""
     count = min(len(distances), BANDWIDTH_SAMPLE)
     shares = source.shares(count) if source.shares else None
     picks = torch.tensor(range(count) if shares is None else sorted(draw_weighted(random_state(0), shares, count)))
@@ -183,8 +184,10 @@ def _bandwidths(
         own = picks[(picks >= span.start) & (picks < span.stop)]
         upper.append(strip[own - span.start][:, picks][picks > own[:, None]])
     sigma = recipe.bandwidth * median_distance(torch.cat(upper))
+    if sigma == 0 and (sigma := recipe.bandwidth * length):
+        caveat("An encoder gives every clip the same features, so its kernel is as wide as they are long.")
     if sigma == 0:
-        raise UserError("An encoder gives every clip the same features. Check the clips on the bank's contact sheet.")
+        raise UserError("An encoder gives every clip features of 0. Check the clips on the bank's contact sheet.")
     del upper
     text_sigma = 0.0
     if prompts is not None:

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from losses.continuation import velocity_error
 from models.rollout import Chunk, add_noise, spread
 from trainer.bank.corpus import LATENTS
 from trainer.config.keys import NonNegative, Share, Videos
@@ -21,7 +20,9 @@ from trainer.update.objective import Context, Metrics, Objective
 from trainer.update.pasts import Moments
 from trainer.update.replay import Recording
 
-LOWEST_WEIGHED = 0.2  # a level; below it, the velocity of a clean prediction is all noise
+LOWEST_WEIGHED = 0.5  # a level. Lower ones would swamp those at which a picture's layout is decided
+SOFTENING = 1e-3
+SAMPLED_SHARE = 0.5  # of the later chunks, which get one of the few levels that the sampler visits
 
 
 class ChunkFlow(Objective):
@@ -66,7 +67,9 @@ class ChunkFlow(Objective):
         return gradient
 
     def loss(self, prediction: Tensor, real: Chunk) -> Tensor:
-        return velocity_error(prediction, real.clean, real.sigma.clamp_min(LOWEST_WEIGHED)).sum() / self.chunks
+        """Lengths, not their squares: a calm scene counts beside a busy one, and doubt gives no double image."""
+        errors = (prediction - real.clean).square().flatten(1).mean(1)
+        return ((errors + SOFTENING).sqrt() / real.sigma.clamp_min(LOWEST_WEIGHED)).sum() / self.chunks
 
     def work(self, update: int) -> list[tuple[Moments, list[int], int, list[float]]]:
         """This rank's microbatches: their positions, the length of their past, and their levels."""
@@ -74,7 +77,8 @@ class ChunkFlow(Objective):
         moments = Moments.draw(context, update, self.chunks, self.past_noise)
         pasts = [0] * self.firsts + [moments.past(schedule.chunk_frames)] * (self.chunks - self.firsts)
         random = random_state(context.seed, context.name, "levels", update)
-        levels = [drawn_level(random, schedule, not past, self.uniform_levels) for past in pasts]
+        spread_out = [self.uniform_levels and not (past and random.rand() < SAMPLED_SHARE) for past in pasts]
+        levels = [drawn_level(random, schedule, not past, own) for past, own in zip(pasts, spread_out, strict=True)]
         return [
             (moments, positions, pasts[positions[0]], [levels[position] for position in positions])
             for kind in (range(self.firsts), range(self.firsts, self.chunks))

@@ -31,6 +31,7 @@ from trainer.data.listing.account import Rejection
 from trainer.data.video.reading import to_frames
 from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
+from trainer.evaluation.evaluator import CURVE_WINDOWS
 from trainer.networks.conditions import Condition
 from trainer.networks.visits import on_device
 from trainer.planning.plan import USABLE
@@ -158,7 +159,8 @@ class Rehearsal:
         peak += self._held_videos(steps.context.references) * (config.batch.population - small.config.batch.population)
         ends = programme.ends(programme.last_update)
         counts = {stage.name: max(0, ends.get(stage.name, 0) - stage.start) for stage in programme.stages}
-        evaluations = 3 + sum(-(-counts[s.name] // (s.eval_every or counts[s.name] or 1)) for s in programme.stages)
+        evaluations = 1 + sum(-(-counts[s.name] // (s.eval_every or counts[s.name] or 1)) for s in programme.stages)
+        evaluations += CURVE_WINDOWS if self.blueprint.geometry.last_window(config.eval.frames) else 2  # at the end
         training = {name: count * each[name][0] for name, count in counts.items()}
         costs = {
             "preparation": self.codec_seconds + clips_to_prepare * self.clip_seconds / ranks.size,

@@ -234,9 +234,8 @@ def should_adapt(config: Config, scores: Mapping[str, float], has_latents: bool)
         "draws them in, and the MMD can fall while they get worse."
     )
     if adapt.when == "always" or (adapt.when == "auto" and is_far and has_latents):
-        log.info(
-            "%s The first %d updates adapt the student to the references by flow matching.", measured, adapt.updates
-        )
+        why = f"{measured} " * (adapt.when == "auto")
+        log.info("%sThe first %d updates adapt the student to the references by flow matching.", why, adapt.updates)
         if Programme.of(config).last_update <= adapt.updates:
             log.warning(
                 "train.updates=%d ends the run before matching starts. Raise it to match.", config.train.updates

@@ -147,3 +147,13 @@ def test_windows_cross_neither_a_cut_nor_the_split():
         for frame in clip.frames:
             assert shown.setdefault((clip.video, frame), clip.split) == clip.split
     assert len(set(shown.values())) == 2
+
+
+def test_clips_that_all_move_alike_make_a_bank_with_a_warning(capsys):
+    for take in range(6):
+        Path(f"films/{take}").mkdir(parents=True)
+        for number, frame in enumerate(grey_ramp(4)):
+            Image.fromarray(frame + 10 * take).save(f"films/{take}/{number}.png")
+    prepare.main(OWN)
+    assert len(read_lines("bank/clips.jsonl")) == 6
+    assert "warning: An encoder gives every clip the same features" in capsys.readouterr().out

@@ -70,7 +70,8 @@ def test_flow_matching_on_single_chunks_equals_autograd(bank):
             student.module(given, 0 * chunk.sigma, cache, write=True)
         sigma = chunk.sigma.view(-1, 1, 1, 1, 1)
         wrong = student.module(chunk.noisy, 1000 * chunk.sigma, cache) - (chunk.noisy - chunk.clean) / sigma
-        losses += [(one, past) for one in (wrong * (sigma / 0.2).clamp(max=1)).square().mean((1, 2, 3, 4))]
+        lengths = ((sigma * wrong).square().mean((1, 2, 3, 4)) + 1e-3).sqrt()
+        losses += [(one, past) for one in lengths / chunk.sigma.clamp(min=0.5)]
     assert [bool(past) for _, past in losses] == [False] * 3 + [True] * 3
     wanted = torch.autograd.grad(sum(one for one, _ in losses) / 6, list(student.parameters.values()))
     assert relative_error(found, dict(zip(student.parameters, wanted, strict=True))) < 1e-8
