@@ -1,4 +1,4 @@
-"""How real a footage run's videos are, by a judge that shares no code with the trainer's.
+"""How real a footage run's videos are, against its training clips.
 
 python docs/examples/realism.py RUN OUT   prints the scores, and writes OUT.png and OUT.gif
 """

@@ -1,6 +1,6 @@
 """How well cuts are found in real footage under ordinary changes, beside PySceneDetect's adaptive detector.
 
-python docs/examples/shots.py VIDEOS   the folder of footage.py's videos, with bikes.mp4 and Megamind.avi
+python docs/examples/shots.py VIDEOS   a folder with the videos named below
 It needs `pip install scenedetect-headless`.
 """
 
@@ -11,7 +11,6 @@ from pathlib import Path
 
 import av
 import numpy as np
-from footage import SCENES
 from scenedetect import AdaptiveDetector, detect
 
 from trainer.data.video.decoding import Frames
@@ -19,6 +18,7 @@ from trainer.data.video.footage import Footage
 from trainer.data.video.reading import read_timeline
 from trainer.data.video.writing import write_mp4
 
+SCENES = ("bigbuckbunny.mp4", "carphone_pristine.mp4", "box.mp4", "cup.mp4", "vtest.avi")
 # The first frames of later shots, model-labelled from pictures of the frames.
 CUTS = {"bikes.mp4": {30, 76, 137, 187, 242}, "Megamind.avi": {98, 154, 200}}
 RATE, FILMS, PIECES = 25, 2, 11
