@@ -30,13 +30,18 @@ def followed(config: Config) -> dict[str, Any]:
     if not (follows_rate or follows_shape) or not (found := _rates_and_aspects(config)):
         return {}
     changes: dict[str, Any] = {}
-    # The slowest rate, but for odd files.
-    if follows_rate and (rate := sorted(rate for rate, _ in found)[len(found) // 20]) != video.fps:
+    if follows_rate and (rate := _slowest([rate for rate, _ in found])) != video.fps:
         log.info("video.fps follows the footage: %.4g frames a second.", rate)
         changes["video.fps"] = rate
     if follows_shape and config.generator.checkpoint == RANDOM:
         changes |= _stretched(config, statistics.median(aspect for _, aspect in found))
     return changes
+
+
+def _slowest(rates: list[float]) -> float:
+    """But for odd files: at the rate of one that is far slower than the rest, their shots would be too short."""
+    usual = statistics.median_high(rates)
+    return sorted(rate for rate in rates if rate >= usual / 2)[len(rates) // 20]
 
 
 def _stretched(config: Config, aspect: float) -> dict[str, Any]:

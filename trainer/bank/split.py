@@ -107,7 +107,8 @@ def leaks(clips: Sequence[Clip], copies: Iterable[tuple[str, str]], seconds: flo
         overlapping = (one for one in held.get(clip.video, ()) if abs(one.start - clip.start) < seconds - 0.002)
         if twin := next(overlapping, twins.get(clip.video)):
             span = (clip.start, round(clip.start + seconds, 3))
-            yield clip, Rejection(clip.source, "also held out", f"data.validation shows it in {twin.source}", span)
+            why = f"data.validation shows it in {twin.source}; data.keep_copies_together=false keeps both"
+            yield clip, Rejection(clip.source, "also held out", why, span)
 
 
 def _interleaved(clips: list[Clip]) -> list[Clip]:

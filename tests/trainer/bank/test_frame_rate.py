@@ -9,7 +9,8 @@ import yaml
 
 import train
 from tests.clips import read_all
-from tests.helpers import read_lines, refusal, smoke, train_smoke
+from tests.helpers import read_lines, refusal, smoke, smoke_config, train_smoke
+from trainer.bank.following import followed
 from trainer.data.video.writing import write_mp4
 
 SETTINGS = ["data.path=clips", "data.default_caption=noise", "train.updates=0"]
@@ -47,3 +48,9 @@ def test_at_a_fixed_rate_slow_footage_is_rejected_with_the_reason(capsys, fixing
     train_smoke("run", "bank", *SETTINGS, *fixing)
     assert {row["kind"] for row in read_lines("bank/rejected.jsonl")} == {"too slow"}
     assert_no_frame_repeats(Path("run"))
+
+
+def test_one_far_slower_file_does_not_set_the_rate_of_the_rest():
+    for name, rate in enumerate((2, 6, 8)):
+        films(rate, [name])
+    assert followed(smoke_config(*SETTINGS, "data.frame_rate=follow")) == {"video.fps": 6}
