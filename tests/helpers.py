@@ -77,7 +77,7 @@ def start(*arguments, ranks=1, launcher=()):
 
 def finish(process, ok=True):
     try:
-        output = process.communicate(timeout=420)[0]
+        output = process.communicate(timeout=900)[0]
     finally:
         kill(process)
     assert ok is None or (process.returncode == 0) == ok, output

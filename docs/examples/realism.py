@@ -83,7 +83,7 @@ def score(made: np.ndarray, real: np.ndarray) -> None:
 
 
 def draw(made: np.ndarray, texts: list[str], real: np.ndarray, captions: list[str], fps: float, out: str) -> None:
-    """The first video of each caption, unpicked."""
+    """The first videos of each caption, unpicked."""
     shown = list(dict.fromkeys(texts))[:8]
     clips = [real[captions.index(text) + captions.count(text) // 2] for text in shown]
     videos = [made[texts.index(text)] for text in shown]
@@ -94,7 +94,8 @@ def draw(made: np.ndarray, texts: list[str], real: np.ndarray, captions: list[st
         "other seeds": [filmstrip(made[texts.index(text) + 1 :][:3, 0], 3) for text in shown],
     }
     write_sheet(Path(f"{out}.png"), columns)
-    write_animation(Path(f"{out}.gif"), {"real": clips, "made": [video[: 3 * CLIP] for video in videos]}, fps)
+    rows = {f"made {n + 1}": [made[texts.index(text) + n][: 2 * CLIP] for text in shown] for n in range(2)}
+    write_animation(Path(f"{out}.gif"), {"real": clips} | rows, fps, height=128)
 
 
 def main(run: str, out: str) -> None:

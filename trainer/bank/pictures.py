@@ -17,13 +17,13 @@ GAP = 14
 LABEL_HEIGHT = 24
 
 
-def filmstrip(frames: Frames, count: int) -> Image.Image:
+def filmstrip(frames: Frames, count: int, height: int = TILE_HEIGHT) -> Image.Image:
     """`count` evenly spaced frames, side by side."""
     _, rows, columns, _ = frames.shape
-    size = (max(1, columns * TILE_HEIGHT // rows), TILE_HEIGHT)
-    method = Image.Resampling.NEAREST if rows < TILE_HEIGHT else Image.Resampling.LANCZOS
+    size = (max(1, columns * height // rows), height)
+    method = Image.Resampling.NEAREST if rows < height else Image.Resampling.LANCZOS
     picks = np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int)
-    strip = Image.new("RGB", (len(picks) * (size[0] + 1), TILE_HEIGHT), "white")
+    strip = Image.new("RGB", (len(picks) * (size[0] + 1), height), "white")
     for place, pick in enumerate(picks):
         strip.paste(Image.fromarray(frames[pick]).resize(size, method), (place * (size[0] + 1), 0))
     return strip
@@ -43,18 +43,18 @@ def write_sheet(path: Path, columns: Mapping[str, Sequence[Image.Image]]) -> Non
         sheet.save(partial, "PNG", optimize=True)
 
 
-def write_animation(path: Path, rows: Mapping[str, Sequence[Frames]], fps: float) -> None:
+def write_animation(path: Path, rows: Mapping[str, Sequence[Frames]], fps: float, height: int = TILE_HEIGHT) -> None:
     """A looping GIF with one titled row of videos for each key. Shorter videos repeat."""
     first = next(iter(rows.values()))
-    left, pitch = 8 * max(map(len, rows)) + GAP, filmstrip(first[0], 1).width + 3
+    left, pitch = 8 * max(map(len, rows)) + GAP, filmstrip(first[0], 1, height).width + 3
     pictures = []
     for frame in range(max(len(videos[0]) for videos in rows.values())):
-        picture = Image.new("RGB", (left + pitch * len(first), len(rows) * (TILE_HEIGHT + 4)), "white")
+        picture = Image.new("RGB", (left + pitch * len(first), len(rows) * (height + 4)), "white")
         for row, (title, videos) in enumerate(rows.items()):
-            top = row * (TILE_HEIGHT + 4)
-            ImageDraw.Draw(picture).text((0, top + TILE_HEIGHT // 2 - 9), title, fill="black", font_size=16)
+            top = row * (height + 4)
+            ImageDraw.Draw(picture).text((0, top + height // 2 - 9), title, fill="black", font_size=16)
             for column, video in enumerate(videos):
-                picture.paste(filmstrip(video[frame % len(video)][None], 1), (left + column * pitch, top))
+                picture.paste(filmstrip(video[frame % len(video)][None], 1, height), (left + column * pitch, top))
         pictures.append(picture)
     milliseconds = max(1000 / fps, 1000 / len(pictures))  # a loop of under a second is too quick to follow
     with atomic(path) as partial:
