@@ -80,14 +80,20 @@ class Data(Settings):
     curate: bool | Literal["auto"] = key(
         "cut at shots, drop black, frozen and fading stretches, and crop bars; `auto` does if it is longer than a clip"
     )
-    keep_copies_together: bool = key("near-duplicates stay on one side of the split")
-    split_by_caption: bool = key("hold out a part of each caption's footage, so that every caption is trained on")
-    windows: Annotated[Count, Field(le=1_000_000)] | None = key(
-        "overlapping windows and crops fill up to this many clips"
+    keep_copies_together: bool = key("near-duplicates stay on one side of the split", default=True)
+    split_by_caption: bool = key(
+        "hold out a part of each caption's footage, so that every caption is trained on", default=False
     )
-    follow_shape: bool = key("a default square video, and a new student's patches, stretch to the footage's shape")
-    name_uncaptioned: bool = key("a video or shot without a caption is named after its file")
-    picture_rate: Annotated[Positive, Field(le=1000)] | None = key("of folders of numbered frames; null is video.fps")
+    windows: Annotated[Count, Field(le=1_000_000)] | None = key(
+        "overlapping windows and crops fill up to this many clips", default=None
+    )
+    follow_shape: bool = key(
+        "a default square video, and a new student's patches, stretch to the footage's shape", default=False
+    )
+    name_uncaptioned: bool = key("a video or shot without a caption is named after its file", default=False)
+    picture_rate: Annotated[Positive, Field(le=1000)] | None = key(
+        "of folders of numbered frames; null is video.fps", default=None
+    )
     bounce: bool = key("rendered shapes bounce off the edges, so they stay in view for ever")
     prompts: Location | None = key("a file of prompts to train on; null uses the captions", PATH | CONTENTS)
     validation: Location | None = key("the held-out clips; null takes them from `path`", PATH | CONTENTS)
@@ -98,7 +104,8 @@ class Data(Settings):
     caption_column: str | None = key("null finds it by its usual names", TEXT | CONTENTS)
     default_caption: str | None = key("for videos without one; null rejects them", TEXT)
     frame_rate: Literal["follow", "fixed", "repeat"] = key(
-        "`follow` moves a default video.fps to the footage's; `fixed` rejects slower footage; `repeat` lets it stutter"
+        "`follow` moves a default video.fps to the footage's; `fixed` rejects slower footage; `repeat` lets it stutter",
+        default="fixed",
     )
     clips_per_video: Count = key("the most that a long video is cut into")
     held_out: Annotated[float, Field(gt=0, lt=1)] = key("the share of the clips that is kept for scoring")
@@ -123,15 +130,19 @@ class GeneratorSettings(Settings):
     target: str = key("the class", alias="_target_")
     checkpoint: Location = key("initial weights: a file, a folder, a hub id, or `random`", MODEL | CONTENTS)
     architecture: dict[str, Any] = key("for `random` and for planning; a checkpoint brings its own")
-    adapter: Location | None = key("a LoRA file for Wan, merged into the initial weights", MODEL | CONTENTS)
-    adapter_strength: Annotated[Number, Field(ge=-100, le=100)] = key("the factor on it")
+    adapter: Location | None = key(
+        "a LoRA file for Wan, merged into the initial weights", MODEL | CONTENTS, default=None
+    )
+    adapter_strength: Annotated[Number, Field(ge=-100, le=100)] = key("the factor on it", default=1.0)
     weight_set: str | None = key("which weight set, in a file with several", CONTENTS, alias="key")
 
 
 class Sampler(Settings):
     levels: tuple[float, ...] = key("the noise level of each step, before the shift")
     first_chunk_levels: tuple[float, ...] | None = key("null is the same as for later chunks")
-    first_chunk_steps: Annotated[Count, Field(le=1000)] | None = key("in their place, this many Euler steps")
+    first_chunk_steps: Annotated[Count, Field(le=1000)] | None = key(
+        "in their place, this many Euler steps", default=None
+    )
     shift: Positive = key("moves the levels towards noise")
     chunk_frames: Count = key("latent frames that are denoised together")
     window: Count | None = key("latent frames attended to, the chunk and the sink included")

@@ -10,6 +10,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 from losses.kernels import Points
 from losses.protocols import Comparison, Target
@@ -77,6 +78,8 @@ class Matching(VideoObjective):
 
         with ThreadPoolExecutor(1) as reader:  # the disk works while the videos are made
             reading = reader.submit(self._minibatch, update, conditions)
+            if any(isinstance(space.centre, FakeTensor) for space in references.spaces.values()):
+                reading.result()  # the planner's tensors cannot be used from two threads at once
             yield {entry: partial(score, entry) for entry in self.entries}
 
     def _minibatch(self, update: int, conditions: Sequence[Condition]) -> tuple[dict[str, Tensor], Tensor | None]:
