@@ -78,4 +78,4 @@ def test_a_rank_that_fails_alone_gives_its_cause_before_it_leaves():
 
 
 def test_the_ranks_resume_from_one_update_whatever_each_can_read(two):
-    assert len(set(two["manifest"])) == 1
+    assert two["manifest"] == ["update_000002"] * 2

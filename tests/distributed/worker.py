@@ -98,7 +98,10 @@ def resumed_from(folder, ranks):
     store, read = CheckpointStore(folder, ranks), Path.open
     for update in (1, 2):
         store.save(
-            update, {"weights": {"w": torch.ones(1)}}, {"progress": {"update": update}, "settings": {}}, ranks.rank
+            update,
+            {"weights": {"w": torch.ones(1)}},
+            {"progress": {"update": update, "closes": None}, "settings": {}},
+            ranks.rank,
         )
 
     def flaky(file, *arguments, **named):
