@@ -90,7 +90,8 @@ def finish(
 
     cross, norm = block.attn2, block.norm2
     assert isinstance(norm, nn.LayerNorm)
-    normed = F.layer_norm(hidden, norm.normalized_shape, wide(norm.weight), wide(norm.bias), norm.eps)
+    asking = hidden if text_key.shape[1] > 1 else hidden[:, :1, :1]  # one key gives every query the same answer
+    normed = F.layer_norm(asking, norm.normalized_shape, wide(norm.weight), wide(norm.bias), norm.eps)
     query = _heads(_rms_norm(cross.norm_q, cross.to_q(normed)), cross.heads).to(text_value.dtype)
     hidden = hidden + cross.to_out[0](_attend(query, text_key, text_value))
 
