@@ -17,7 +17,7 @@ defaults:
 
 resume: null
 fork: null
-version: 3
+version: 4
 seed: 0
 wan: Wan-AI/Wan2.1-T2V-1.3B-Diffusers
 compile: false
@@ -38,7 +38,7 @@ video:
 
 captioner:
   enabled: false
-  model: Qwen/Qwen3-VL-8B-Instruct
+  model: HuggingFaceTB/SmolVLM-Instruct
   frames: 4
   instruction: These are frames of one video, in order. Describe the video in two sentences - the subject, what it does, the setting, and how the camera moves.
   max_tokens: 120
@@ -81,6 +81,22 @@ objective: {}
 stage: {}
 input: {}
 
+controls:
+  use: auto
+  signals: null
+  when_found: {}
+
+dmd:
+  enabled: false
+  teacher: {model: null, architecture: {}}
+  critic: {model: null, architecture: {}}
+  critic_lr: 4.0e-7
+  guidance: 1.0
+  negative_prompt: ''
+  levels: [0.02, 0.98]
+  every: 5
+  weight: 1.0
+
 picture:
   share: 0.0
 
@@ -111,6 +127,9 @@ eval:
   weights: raw
   metric: mmd
   patience: null
+
+export:
+  captions: 12
 
 checkpoint:
   every: 5

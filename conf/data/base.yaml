@@ -15,6 +15,9 @@ name_uncaptioned: false
 picture_rate: null
 prompts: null
 bounce: false
+islands: false
+camera: null
+control_column: null
 frame_rate: fixed
 workers: null
 memory_limit_gb: 8

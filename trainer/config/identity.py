@@ -10,7 +10,7 @@ from trainer.config.schema import has
 def deciding(tree: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that can change the result, flattened."""
     flat = {key: value for key, value in flattened(tree).items() if value is not None and not has(key, FREE)}
-    switches = {"adapt.when": "never", "captioner.enabled": False}
+    switches = {"adapt.when": "never", "captioner.enabled": False, "dmd.enabled": False}
     idle = [switch.partition(".")[0] for switch, off in switches.items() if flat.get(switch) == off]
     return {key: value for key, value in flat.items() if key in switches or not matches(key, idle)}
 

@@ -69,7 +69,22 @@ def _to_version_3(tree: Tree) -> None:
     tree["origin"] = {"chosen": [key for key in flat if not matches(key, MOVED)], "choices": None, "links": links}
 
 
-STEPS = (_to_version_2, _to_version_3)
+def _to_version_4(tree: Tree) -> None:
+    data = {"islands": False, "camera": None, "control_column": None}
+    dmd: Tree = {"enabled": False, "critic_lr": 4e-7, "guidance": 1.0, "negative_prompt": "", "levels": [0.02, 0.98]}
+    dmd |= {"every": 5, "weight": 1.0, "teacher": {"model": None}, "critic": {"model": None}}
+    _fill(
+        tree,
+        {
+            "data": data,
+            "controls": {"use": False, "signals": None},
+            "export": {"captions": 0},
+            "dmd": dmd,
+        },
+    )
+
+
+STEPS = (_to_version_2, _to_version_3, _to_version_4)
 VERSION = 1 + len(STEPS)
 
 

@@ -43,8 +43,25 @@ def _portable(path: str) -> str:
 
 def bank_folder(data: Mapping[str, Any], video: Mapping[str, Any]) -> str:
     """Named by what selects the clips. A bank's name never changes, so later keys count only when they are on."""
-    later = ("validation", "mix", "curate", "bounce", "split_by_caption", "windows", "name_uncaptioned", "picture_rate")
-    unsaid = ["prompts", "frame_rate", "follow_shape", "keep_copies_together", *(k for k in later if not data.get(k))]
+    later: tuple[str, ...] = (
+        "validation",
+        "mix",
+        "curate",
+        "bounce",
+        "split_by_caption",
+        "windows",
+        "name_uncaptioned",
+        "picture_rate",
+    )
+    later += ("islands", "camera")
+    unsaid = [
+        "prompts",
+        "control_column",
+        "frame_rate",
+        "follow_shape",
+        "keep_copies_together",
+        *(k for k in later if not data.get(k)),
+    ]
     unsaid += ["curate"] * (data.get("curate") == "auto" and not (data["path"] or data.get("mix")))
     selection = {k: v for k, v in sorted(data.items()) if k not in unsaid and not has(f"data.{k}", FREE)}
     label = slug(Path(str(data["path"])).name, 40) if data["path"] else "mix" if data.get("mix") else "shapes"

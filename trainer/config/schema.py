@@ -95,6 +95,11 @@ class Data(Settings):
         "of folders of numbered frames; null is video.fps", default=None
     )
     bounce: bool = key("rendered shapes bounce off the edges, so they stay in view for ever")
+    islands: bool = key("render flights over the bundled islands in place of shapes", default=False)
+    camera: str | None = key("of a LeRobot set; null is its first", TEXT | CONTENTS, default=None)
+    control_column: str | None = key(
+        "of a manifest or a LeRobot set; null finds it by its usual names", TEXT | CONTENTS, default=None
+    )
     prompts: Location | None = key("a file of prompts to train on; null uses the captions", PATH | CONTENTS)
     validation: Location | None = key("the held-out clips; null takes them from `path`", PATH | CONTENTS)
     cache: str = key("the bank's folder; null names one under cache/", PATH | FREE)
@@ -124,6 +129,25 @@ class Data(Settings):
     def sets(self) -> list[MixPart]:
         """The user's clips. None are named for the demo's shapes, or for a bank that is used as it stands."""
         return self.mix or ([MixPart(path=self.path)] if self.path else [])
+
+
+class Signal(Settings):
+    """One control. The student sees (value - centre) / scale."""
+
+    name: Annotated[str, Field(max_length=200)]
+    is_key: bool
+    centre: float
+    scale: Annotated[float, Field(gt=0)]
+    low: float
+    high: float
+
+
+class Controls(Settings):
+    use: bool | Literal["auto"] = key("`auto` takes them if the clips have them; true insists", default=False)
+    signals: Annotated[list[Signal], Field(min_length=1, max_length=256)] | None = key(
+        "their names and scales, which a new run finds", default=None
+    )
+    when_found: dict[str, Any] = key("the defaults that change then, such as {video: {fps: 24}}", FREE, default={})
 
 
 class GeneratorSettings(Settings):
@@ -171,6 +195,7 @@ class EncoderSettings(Component):
     landmarks: Videos | None = key("of its summary; null is up to 256", default=None)
     bandwidth: Width | None = key("in place of loss.bandwidth", default=None)
     optional: bool | None = key("for a judge: go on without it if it cannot be had", default=None)
+    score: Literal["fvd", "jedi"] | None = key("for a judge: report this distance too", default=None)
 
 
 class RewardSettings(Component):
@@ -201,6 +226,27 @@ class ContinuationSettings(Settings):
     space: str | None = key("null is off; `latents`; or an entry, such as videomae_v2.24", BANK)
     clips: Videos = key("real clips an update, over all ranks")
     levels: Literal["schedule", "uniform"] = key("the sampler's noise levels, or all, as in flow matching")
+
+
+class Other(Settings):
+    """Another generator of the student's class."""
+
+    model: Location | None = key("its weights, in any form that generator.checkpoint takes", default=None)
+    architecture: dict[str, Any] = key("where it differs from the student's, for `random` and for planning", default={})
+
+
+class Dmd(Settings):
+    enabled: bool = key(
+        "distil a teacher, beside the stage's other objectives or with loss.enabled=false", default=False
+    )
+    teacher: Other = key("A bidirectional Wan; without a model, the run's own adapted student", default=Other())
+    critic: Other = key("What the critic starts as; without a model, the teacher", default=Other())
+    critic_lr: Positive = key("constant; its optimizer is otherwise the main one", default=4e-7)
+    guidance: Annotated[Positive, Field(le=100)] = key("of the teacher; 1 is none", default=1.0)
+    negative_prompt: Annotated[str, Field(max_length=20_000)] = key("that it is guided away from", TEXT, default="")
+    levels: tuple[Positive, Share] = key("the least and the most noise, after the shift", default=(0.02, 0.98))
+    every: Count = key("the critic learns in every update, and the student in one of this many", default=5)
+    weight: Positive = key("beside other objectives", default=1.0)
 
 
 class PictureSettings(Settings):
@@ -305,6 +351,10 @@ class CheckpointSettings(Settings):
     keep: Count = key("the last n, beside the best and each stage's last")
 
 
+class ExportSettings(Settings):
+    captions: Natural = key("training captions that they list, 12 at most; 0 keeps them private", default=0)
+
+
 class Precisions(Settings):
     generator: Precision = key("of its arithmetic; weights and EMA stay in fp32 or more")
     codec: Precision = key("of its weights and arithmetic")
@@ -355,6 +405,7 @@ class Config(Settings):
     video: Video = key("The clips' size, which is also the generated videos'", OF_THE_KERNEL)
     data: Data = key("The clips and their bank", OF_THE_KERNEL)
     captioner: CaptionerSettings = key("Captions for clips that have none", CONTENTS | BANK)
+    controls: Controls = key("Keys, actions or a camera path that steer the video", SCORES | BANK, default=Controls())
     generator: GeneratorSettings = key("The student")
     sampler: Sampler = key("How a video is cut into chunks and denoised", SCORES)
     lora: Lora = key("Low-rank adapters")
@@ -367,6 +418,7 @@ class Config(Settings):
     reward: dict[Name, RewardSettings] = key("Numbers to raise for each video", SCORES, default={})
     objective: dict[Name, Component] = key("Further training signals", BANK, default={})
     loss: Loss = key("The MMD")
+    dmd: Dmd = key("Distribution matching distillation", BANK, default=Dmd())
     adapt: Adapt = key("The first stage: flow matching on the references")
     match: Match = key("The main stage")
     stage: dict[Name, StageSettings] = key("Further stages", default={})
@@ -378,6 +430,7 @@ class Config(Settings):
     batch: Batch = key("The videos of an update")
     ema: EmaSettings = key("The moving average of the weights")
     eval: Eval = key("Scores and previews", SCORES)
+    export: ExportSettings = key("What exports tell", FREE, default=ExportSettings())
     checkpoint: CheckpointSettings = key("Resumable state", FREE)
     precision: Precisions = key("Number formats", BANK)
     memory: Memory = key("Trading speed for memory", FREE)

@@ -59,7 +59,10 @@ def continued(
     # A folder that is named from the overrides was made by the same ones, so none of them can have been dropped.
     dropped = () if then.choices is None and is_automatic else then.chosen
     decided = ["*"] if then.choices not in (None, origin.choices) else [*said, *dropped, *doubtful]
-    differing = [k for k in before | now if before.get(k) != now.get(k) and not matches(k, ["origin"])]
+    # What the run found in its clips, and the defaults that went with that, are in no command.
+    found = flattened(section(stored, "controls.when_found")) if before.get("controls.signals") else {}
+    unsaid = ["origin", *(key for key in ("controls.signals", *found) if not matches(key, origin.chosen))]
+    differing = [k for k in before | now if before.get(k) != now.get(k) and not matches(k, unsaid)]
     for key in differing:
         if matches(key, decided):
             assign(tree, key, now[key]) if key in now else _remove(tree, key)
@@ -97,7 +100,7 @@ def finished(tree: Tree, named: Collection[str], notices: list[str], builds: Seq
 def _what_trains(config: Config) -> str:
     """Without the MMD, a run need not come nearer to the references, and its start could stay the best."""
     rewards = [f"reward/{name}" for name, reward in config.reward.items() if reward.weight]
-    if config.objective:
+    if config.objective or config.dmd.enabled:
         return "update"
     return "reward" if len(rewards) > 1 else rewards[0] if rewards else config.eval.metric
 
