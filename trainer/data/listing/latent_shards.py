@@ -57,6 +57,14 @@ class LatentShard:
             raise UnusableError("corrupt", f"{len(content):,} bytes of latents, not {2 * math.prod(self.stored):,}")
         return np.frombuffer(content, np.float16).reshape(-1, *self.stored[-4:])[-1]
 
+    @property
+    def has_poses(self) -> bool:
+        return bool(self._get("poses_shape"))
+
+    def poses(self, row: int) -> Any:
+        """minWM's: a translation and a quaternion for each latent frame."""
+        return np.frombuffer(self._get(f"poses_{row}_data"), np.float32).reshape(self.shape[1], 7)
+
     def latents(self, row: int) -> Tensor:
         return torch.from_numpy(self.clean(row).astype(np.float32)).transpose(0, 1)
 

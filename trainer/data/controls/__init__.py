@@ -1,0 +1,1 @@
+"""What was done between the frames of a recording."""
