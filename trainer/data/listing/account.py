@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trainer.data.controls.files import ControlSource
 from trainer.data.listing.segments import Segment
 from trainer.data.listing.text_files import MAX_CAPTION_CHARACTERS, tidy
 
@@ -16,6 +17,7 @@ class CaptionedFile(NamedTuple):
     caption: str
     segment: Segment | None = None
     part: int = 0  # which of several sets lists it
+    controls: ControlSource | None = None
 
 
 class Rejection(NamedTuple):
@@ -36,7 +38,9 @@ class Listing:
     hints: list[str] = field(default_factory=list)  # where captions that were not found may be
     doubts: list[str] = field(default_factory=list)  # about what was read, for the user to check
 
-    def add(self, path: str, caption: str, segment: Segment | None = None) -> None:
+    def add(
+        self, path: str, caption: str, segment: Segment | None = None, controls: ControlSource | None = None
+    ) -> None:
         own = tidy(caption)
         if not (caption := own or tidy(self.default_caption or "")):
             self.reject(path, "no caption", "add one, or set captioner.enabled=true or data.default_caption")
@@ -44,7 +48,7 @@ class Listing:
             self.reject(path, "caption too long", f"over {MAX_CAPTION_CHARACTERS:,} characters")
         else:
             self.defaulted += not own
-            self.sources.append(CaptionedFile(path, caption, segment))
+            self.sources.append(CaptionedFile(path, caption, segment, controls=controls))
 
     def reject(self, source: object, reason: str, detail: str = "") -> None:
         self.rejected.append(Rejection(str(source), reason, detail))

@@ -9,6 +9,7 @@ from trainer.errors import UserError
 
 VIDEO_COLUMNS = ("file_name", "video", "video_path", "path", "mp4")
 CAPTION_COLUMNS = ("text", "caption", "prompt", "cap")
+CONTROL_COLUMNS = ("actions", "action", "controls", "keys", "poses")
 # These count only in a table that has none of the above.
 RARER_VIDEO_COLUMNS = ("file", "filename", "file_path", "videoid", "video_id")
 RARER_CAPTION_COLUMNS = ("captions", "sentences")
@@ -21,6 +22,9 @@ class Columns:
     video: str | None = None
     caption: str | None = None
     caption_optional: bool = False
+    finds_controls: bool = False
+    controls: str | None = None
+    camera: str | None = None  # of a LeRobot set
 
     def could_head(self, cells: Iterable[str]) -> bool:
         return any(folded(cell) in _wanted(self.video, VIDEO_COLUMNS + RARER_VIDEO_COLUMNS) for cell in cells)
@@ -46,6 +50,17 @@ class Columns:
         video = one(self.video, VIDEO_COLUMNS, RARER_VIDEO_COLUMNS, "video", False)
         assert video is not None
         return video, one(self.caption, CAPTION_COLUMNS, RARER_CAPTION_COLUMNS, "caption", self.caption_optional)
+
+    def find_controls(self, names: Sequence[str], path: Path) -> str | None:
+        found = [
+            name for name in names if self.finds_controls and folded(name) in _wanted(self.controls, CONTROL_COLUMNS)
+        ]
+        if found[1:] or (self.finds_controls and self.controls and not found):
+            raise UserError(
+                f"{path} has {len(found)} columns that could be the controls, among {', '.join(names)[:300]}. "
+                "Name one with data.control_column=NAME, or add controls.use=false."
+            )
+        return folded(found[0]) if found else None
 
 
 def _wanted(chosen: str | None, usual: Sequence[str]) -> Sequence[str]:

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from trainer.data.controls.files import POSES, ControlSource
 from trainer.data.listing.account import Listing
 from trainer.data.listing.columns import Columns
+from trainer.data.listing.control_files import files_beside, in_cell
 from trainer.data.listing.finder import Finder
 from trainer.data.listing.folders import account_for, frame_folders, is_video, walk
 from trainer.data.listing.latent_shards import DATA_FILE, open_shard
+from trainer.data.listing.lerobot import list_episodes, set_around
 from trainer.data.listing.segments import Segment, SegmentColumns
 from trainer.data.listing.shards import holds_videos, is_tar, unpacked
 from trainer.data.listing.sidecars import SIDECARS, caption_in, sidecar_names
@@ -36,6 +39,7 @@ class ManifestRow(NamedTuple):
     segment: Segment | None = None
     fault: str | None = None
     others: Mapping[str, Any] = {}  # the further cells of a row that has no times
+    controls: Any = None
 
 
 def list_sources(
@@ -73,15 +77,20 @@ class _Reader:
 
     def folder(self, folder: Path) -> None:
         files = list(walk(folder, self.listing))
+        for robots in list(filter(None, map(set_around, files))):
+            list_episodes(robots, self.columns, self.listing)
+            files = [file for file in files if not file.is_relative_to(robots)]
         videos = list(filter(is_video, files))
         framed = frame_folders(files, videos)
         frames = {frame for own in framed.values() for frame in own}
         files, videos = [file for file in files if file not in frames], [*videos, *framed]
         sidecars = {found for video in videos for found in self._sidecars(str(video))}
-        loose = [file for file in files if str(file) not in sidecars]
+        steering = {os.path.normpath(one) for v in videos for one in files_beside(str(v), self.finder, self.columns)}
+        taken = sidecars | steering if self.columns.finds_controls else sidecars
+        loose = [file for file in files if str(file) not in taken]
         shards = [f for f in loose if is_tar(f) or f.name == DATA_FILE or self._is_parquet_shard(f)]
         has_captions = bool(shards) or any(not found.lower().endswith(".json") for found in sidecars)
-        manifests = _manifests(folder, [file for file in loose if file not in shards], has_captions)
+        manifests = _manifests(folder, [f for f in loose if f not in shards and str(f) not in steering], has_captions)
         for collection in (*shards, *manifests):
             self.collection(collection)
         governed = {manifest.parent: manifest for manifest in manifests}
@@ -105,13 +114,23 @@ class _Reader:
             self.listing.reject(file, "unreadable", str(error))
             return False
 
-    def video(self, path: str, caption: str = "", segment: Segment | None = None) -> None:
-        """Without a `caption`, it is looked for beside the file."""
-        self.used.add(path)
+    def video(
+        self, path: str, caption: str = "", segment: Segment | None = None, controls: ControlSource | None = None
+    ) -> None:
+        """Without a `caption` or `controls`, they are looked for beside the file."""
+        beside = [] if controls else self._control_files(path)
+        self.used.update([path, *([controls.path] if controls else [])])
+        if beside[1:]:
+            self.listing.reject(path, "ambiguous controls", f"keep only one of {' and '.join(beside)}")
+            return
         try:
-            self.listing.add(path, caption.strip() or caption_in(self._sidecars(path), self.columns), segment)
+            caption = caption.strip() or caption_in(self._sidecars(path), self.columns)
+            self.listing.add(path, caption, segment, ControlSource(beside[0]) if beside else controls)
         except (UserError, OSError) as error:
             self.listing.reject(path, "unreadable caption", str(error))
+
+    def _control_files(self, video: str) -> list[str]:
+        return files_beside(video, self.finder, self.columns) if self.columns.finds_controls else []
 
     def _sidecars(self, video: str) -> list[str]:
         folder, name = os.path.split(video)
@@ -121,12 +140,15 @@ class _Reader:
         ]
         if not found and os.path.isdir(video):
             found = [path for one in CAPTION_LISTS for path in self.finder.named(video, one)]
+        elif not found and [os.path.basename(path) for path in self._control_files(video)] == [POSES]:
+            found = beside("prompt.txt")
         return found
 
     def collection(self, file: Path) -> None:
         if file.name == DATA_FILE:
+            has_poses = self.columns.finds_controls and open_shard(file).has_poses
             for row, prompt in open_shard(file).captioned():
-                self.listing.add(row, prompt)
+                self.listing.add(row, prompt, controls=ControlSource(row) if has_poses else None)
         elif is_tar(file) or holds_videos(file, self.columns):
             try:
                 index = unpacked(file, self.scratch, self.columns)
@@ -158,11 +180,12 @@ class _Reader:
             else:
                 if row.others:
                     _require_one_part(untimed.setdefault(found[0], row), row, manifest)
-                self.video(found[0], row.caption, row.segment)
+                self.video(found[0], row.caption, row.segment, in_cell(row.controls, manifest, self.finder, roots))
 
     def _rows(self, manifest: Path) -> Iterator[ManifestRow]:
         table = read_table(manifest, self.columns.could_head)
         video, caption = self.columns.find(table.names, manifest)
+        controls = self.columns.find_controls(table.names, manifest)
         times = SegmentColumns.among(names := list(map(folded, table.names)))
         if caption is None and len(table.names) > 1:
             columns = ", ".join(table.names)[:200]
@@ -181,9 +204,15 @@ class _Reader:
                 texts = texts if isinstance(texts, list) else [text] * len(segments)
                 if len(texts) != max(len(segments), 1):
                     raise ValueError(f"it has {len(segments)} segments but {len(texts)} captions")
-                others = {} if segments else {key: cell for key, cell in cells.items() if key not in (video, caption)}
+                others = (
+                    {}
+                    if segments
+                    else {key: cell for key, cell in cells.items() if key not in (video, caption, controls)}
+                )
                 for own, segment in zip_longest(texts, segments):
-                    yield ManifestRow(name, cell_text(own), segment, others=others)
+                    yield ManifestRow(
+                        name, cell_text(own), segment, None, others, cells.get(controls) if controls else None
+                    )
             except ValueError as error:
                 yield ManifestRow(name, "", fault=f"{place}: {error}")
 
