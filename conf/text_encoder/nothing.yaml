@@ -1,0 +1,3 @@
+_target_: models.text.nothing.NoText
+width: 8
+positions: 1
