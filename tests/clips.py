@@ -49,3 +49,12 @@ def shape_folder(folder, indices, frames=4):
 def read_all(path):
     with av.open(str(path)) as container:
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+def steered_folder(folder, count=8, frames=4, rate=8, size=16):
+    """Shapes with two controls each: the frame's number, and the clip's."""
+    for index in range(count):
+        write_mp4(folder / f"take_{index}.mp4", [shapes.render(index, frames, size, size)[0]], rate)
+        (folder / f"take_{index}.txt").write_text("a shape")
+        np.save(folder / f"take_{index}.npy", np.stack((np.arange(frames), np.full(frames, index - 3.0)), 1))
+    return folder

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.clips import steered_folder
 from tests.helpers import train_smoke
 from tests.small_models import save_all
 
@@ -49,3 +50,17 @@ def finished_run(tmp_path_factory, bank):
 @pytest.fixture(scope="session")
 def small_models(tmp_path_factory):
     return save_all(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def steered(tmp_path_factory):
+    """Overrides for clips with controls, and their bank."""
+    folder = tmp_path_factory.mktemp("steered")
+    return [f"data.path={steered_folder(folder / 'clips')}", f"data.cache={folder / 'bank'}"]
+
+
+@pytest.fixture(scope="session")
+def steered_run(tmp_path_factory, steered):
+    """Two updates of adaptation and two of matching, with a LoRA. Tests must not change it."""
+    settings = ["adapt={when:always,updates:2,clips:4,optimizer:{lr:0.02}}", "lora.rank=2", *steered]
+    return train_smoke(tmp_path_factory.mktemp("runs") / "steered", steered[1].partition("=")[2], *settings)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from models.hub import digest_json
+from trainer.data.controls.files import ControlSource
 from trainer.data.draws import Shares, draw_weighted
 from trainer.data.listing.account import Rejection
 from trainer.data.video.decoding import NO_MARGINS, Margins
@@ -36,6 +37,8 @@ class Clip:
     shot: int | None = None  # within the video, from 1
     sequel: tuple[int, ...] = ()  # the frames that follow within the shot
     zoom: float = 1.0  # how far a crop can enlarge it before the file's detail runs out
+    controls: ControlSource | None = None
+    span: tuple[int, ...] = ()  # with those: its segment's first frame and length, and its file's length
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> "Clip":

@@ -1,6 +1,6 @@
 """What training and evaluation read from the references."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -64,3 +64,4 @@ class References:
     spaces: dict[str, Space]
     targets: dict[str, Target]  # the entries in the loss
     prompts: ConditionSource  # what the update's videos are made from
+    text: Callable[[str], Condition]  # one of those that the objectives named

@@ -1,4 +1,4 @@
-"""The rate and the shape that a new run takes from its footage."""
+"""The controls, the rate and the shape that a new run takes from its footage."""
 
 import logging
 import statistics
@@ -8,9 +8,11 @@ from typing import Any
 
 from models.hub import RANDOM
 from trainer.bank.folder import Bank
-from trainer.bank.intake import list_videos, require_present, uses_bank_alone
+from trainer.bank.intake import list_videos, paths_of, require_present, uses_bank_alone
+from trainer.bank.steering import found_signals
+from trainer.bank.tracks import stored_signals
 from trainer.config.keys import matches
-from trainer.config.schema import Config
+from trainer.config.schema import Config, Signal
 from trainer.data.video.decoding import UnusableError
 from trainer.data.video.reading import followed_rate, shown_size
 
@@ -19,6 +21,18 @@ log = logging.getLogger(__name__)
 SAMPLE = 64  # files
 PATCH = "generator.architecture.patch_size"
 WIDEST = 2.0  # times the shorter side
+
+
+def controls_in(config: Config, time_stride: int) -> list[Signal] | None:
+    data, bank = config.data, Bank(Path(config.data.cache))
+    if uses_bank_alone(config, bank):
+        return stored_signals(bank)
+    if not (data.sets or data.islands):
+        return None
+    require_present(config)
+    with bank.locked():
+        sources = [one for path in paths_of(config, bank) for one in list_videos(config, path, False).sources]
+    return found_signals(sources, time_stride) if any(one.controls for one in sources) else None
 
 
 def followed(config: Config) -> dict[str, Any]:

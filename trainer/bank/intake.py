@@ -8,31 +8,28 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from models.hub import digest_json
 from trainer.bank.catalogue import HELD_OUT, Clip, by_video, count_reasons
 from trainer.bank.extract import workers
 from trainer.bank.folder import FORMAT_VERSION, Bank
 from trainer.bank.records import record_rejections
+from trainer.bank.rendering import SHAPES_FOLDER, rendered
 from trainer.bank.scanner import Scanner
 from trainer.bank.split import leaks, split
+from trainer.bank.steering import Steering, require_all_steered
 from trainer.bank.texts import PromptDraws
 from trainer.bank.windows import with_windows
 from trainer.config.schema import Config
-from trainer.data import shapes
 from trainer.data.listing.account import UNCAPTIONED, UNNAMED, Listing, Rejection
 from trainer.data.listing.columns import Columns
 from trainer.data.listing.manifest import list_sources
 from trainer.data.listing.prompts import stream_prompts
-from trainer.data.parallel import in_parallel
 from trainer.data.video.cutting import Cutting
-from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
-from trainer.storage.files import atomic, read_json_lines
-from trainer.tracking.console import caveat, progress
+from trainer.storage.files import read_json_lines
+from trainer.tracking.console import caveat
 
 log = logging.getLogger(__name__)
 
-SHAPES_FOLDER = "shapes"
 MOST_PREVIEWS = 64
 
 
@@ -52,7 +49,10 @@ class Intake:
 
 
 def take_in(
-    config: Config, trained_on: Collection[str], prompts: tuple[PromptDraws | None, list[str]] | None
+    config: Config,
+    trained_on: Collection[str],
+    prompts: tuple[PromptDraws | None, list[str]] | None,
+    time_stride: int = 1,
 ) -> Intake:
     """The scan is remembered in the bank, so a run does not repeat a check's."""
     bank, (draws, previews) = Bank(Path(config.data.cache)), prompts or (None, [])
@@ -68,6 +68,9 @@ def take_in(
     require_present(config)
     with bank.locked():
         clips, rejected = find_clips(config, bank)
+        if signals := config.controls.signals:
+            faults = dict(Steering(signals, time_stride, config.video.frames).faults(clips))
+            clips, rejected = [c for c in clips if c not in faults], [*rejected, *dict.fromkeys(faults.values())]
         return Intake(
             split_or_refuse(clips, rejected, (), trained_on, config, bank), rejected, trained_on, draws, previews
         )
@@ -108,8 +111,8 @@ def uses_bank_alone(config: Config, bank: Bank) -> bool:
     if config.data.sets:
         return False
     first = read_json_lines(bank.folder / "clips.jsonl")[:1]
-    rendered = Path(first[0].get("source", "")).parent.parent.name == SHAPES_FOLDER if first else False
-    if (bank.folder / "clips.jsonl").exists() and not (rendered and config.data.shapes):
+    is_rendered = Path(first[0].get("source", "")).parent.parent.name == SHAPES_FOLDER if first else False
+    if (bank.folder / "clips.jsonl").exists() and not (is_rendered and config.data.shapes):
         return True
     if config.data.shapes is None:
         raise UserError("No clips were named. Set data.path to your clips, or data.cache to a prepared bank.")
@@ -117,10 +120,14 @@ def uses_bank_alone(config: Config, bank: Bank) -> bool:
 
 
 def list_videos(config: Config, path: Path, tells: bool = True) -> Listing:
+    """Until a run has its signals, `tells` is false while it looks for them."""
     data = config.data
     default = UNCAPTIONED if config.captioner.enabled else data.default_caption
     default = UNNAMED if default is None and data.name_uncaptioned else default
-    columns = Columns(data.video_column, data.caption_column, caption_optional=default is not None)
+    steering = (config.controls.use is not False and not tells) or bool(config.controls.signals)
+    columns = Columns(
+        data.video_column, data.caption_column, default is not None, steering, data.control_column, data.camera
+    )
     listing = list_sources(path, columns, Path(data.root) if data.root else None, default, Path(data.cache, "unpacked"))
     if data.sets and tells:
         _say_counts(path, listing)
@@ -144,11 +151,12 @@ def _say_counts(path: Path, listing: Listing) -> None:
 
 def find_clips(config: Config, bank: Bank) -> tuple[list[Clip], list[Rejection]]:
     data, video = config.data, config.video
-    paths = [Path(part.path) for part in data.sets] or [_render_shapes(config, bank)]
-    whole = _joined(config, [*paths, *([Path(data.validation)] if data.validation else [])])
+    whole, is_steered = _joined(config, paths_of(config, bank)), bool(config.controls.signals)
+    if is_steered:
+        require_all_steered(whole.sources)
     curate = data.curate if data.sets else data.curate is True
     options = (bool(data.sets), curate, data.frame_rate == "repeat", bool(data.windows), data.picture_rate)
-    scanner = Scanner(bank.folder / "scans", Cutting(video, data.clips_per_video, *options))
+    scanner = Scanner(bank.folder / "scans", Cutting(video, data.clips_per_video, *options, is_steered))
     clips = _named(scanner.scan(whole, workers(config), remember=bank.writable))
     if not data.mix:
         clips = [replace(clip, split=HELD_OUT, part=0) if clip.part else clip for clip in clips]
@@ -159,6 +167,12 @@ def find_clips(config: Config, bank: Bank) -> tuple[list[Clip], list[Rejection]]
         reasons = count_reasons(whole.rejected) or "none"
         raise UserError(f"{empty[0]}, in data.mix, has no usable clip of its own. Rejected: {reasons}.")
     return [replace(clip, weight=data.mix[clip.part].weight / total) for clip in clips], whole.rejected
+
+
+def paths_of(config: Config, bank: Bank) -> list[Path]:
+    """The sets, or else the rendered clips, and then the held-out ones."""
+    paths = [Path(part.path) for part in config.data.sets] or [rendered(config, bank)]
+    return [*paths, *([Path(config.data.validation)] if config.data.validation else [])]
 
 
 def _joined(config: Config, paths: list[Path]) -> Listing:
@@ -185,6 +199,8 @@ def _named(clips: list[Clip]) -> list[Clip]:
             re.sub(r"[\W_]+", " ", part).strip() for part in (Path(clip.source).stem, Path(clip.source).parent.name)
         )
         stem = next(words)
+        if clip.controls:  # episodes show one world
+            return re.sub(r"\d", "", stem).strip() or "video"
         text = (stem if len(clips) >= 2 * len(videos) else stem.rstrip("0123456789 ")) or next(words) or "video"
         return text + f", shot {clip.shot}" * (clip.video in several and clip.shot is not None)
 
@@ -194,19 +210,3 @@ def _named(clips: list[Clip]) -> list[Clip]:
         shown = "; ".join(distinct[:8]) + "; ..." * (len(distinct) > 8)
         log.info("Videos without a caption are named after their files, so these are their prompts: %s", shown)
     return [replace(clip, caption=names[clip]) if clip in names else clip for clip in clips]
-
-
-def _render_shapes(config: Config, bank: Bank) -> Path:
-    video, count = config.video, config.data.shapes or 0
-    folder = bank.folder / SHAPES_FOLDER / digest_json([video.model_dump(), count, *["bounce"] * config.data.bounce])
-    if folder.exists():
-        return folder
-    with atomic(folder) as partial:
-
-        def render(index: int) -> None:
-            frames, caption = shapes.render(index, video.frames, video.height, video.width, bounce=config.data.bounce)
-            write_mp4(partial / f"{index:05d}.mp4", [frames], video.fps, quality=4)
-            (partial / f"{index:05d}.txt").write_text(caption + "\n", encoding="utf-8")
-
-        list(progress(in_parallel(render, range(count), workers(config)), "Rendering shapes", count))
-    return folder

@@ -18,13 +18,14 @@ from trainer.bank.folder import Bank, BankCorpus
 from trainer.bank.intake import Intake, split_or_refuse, uses_bank_alone
 from trainer.bank.kernel_fit import Recipe, block_rows, summary_bytes
 from trainer.bank.split import FLATTERS, split
+from trainer.bank.steering import Steering
 from trainer.bank.summary import Summariser, Summary, Wanted, damaged_shards, recipes_of
 from trainer.bank.texts import OwnPrompts, PromptDraws, Texts, embed_texts, embeddings_in, text_key
-from trainer.bank.tracks import Tracks, digest_tracks, read_tracks, store_tracks, stored_tracks
+from trainer.bank.tracks import Tracks, digest_tracks, read_tracks, store_tracks, stored_signals, stored_tracks
 from trainer.config.schema import Config
 from trainer.data.listing.account import UNCAPTIONED, Rejection
 from trainer.errors import UserError
-from trainer.networks.conditions import Condition
+from trainer.networks.conditions import CONTROLS, Condition
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import read_json_lines, remove, require_space, size_text
 from trainer.storage.tensor_store import is_intact
@@ -114,7 +115,11 @@ class Preparation:
         return {entry: summary for entry, summary in wanted.items() if entry in self.features}
 
     def run(
-        self, intake: Intake, wanted: Mapping[str, Wanted], approve: Callable[[list[Clip], dict[str, str]], None]
+        self,
+        intake: Intake,
+        wanted: Mapping[str, Wanted],
+        approve: Callable[[list[Clip], dict[str, str]], None],
+        texts: Collection[str],
     ) -> Prepared:
         """`approve` may refuse the clips and digests, on every rank. The bank's records are as they were until then."""
         ranks, config, draws, wanted = self.ranks, self.config, intake.draws, self._stored(wanted)
@@ -129,7 +134,9 @@ class Preparation:
             clips = self._captioned(intake.clips)
             if intake.lacks_captions:
                 approve(clips, ranks.on_main(lambda: self._digests(clips, draws, self.tracks(clips))))
-            self._embed({*(c.caption for c in clips), *intake.previews, *(draws.texts.values() if draws else ())})
+            self._embed(
+                {*(c.caption for c in clips), *texts, *intake.previews, *(draws.texts.values() if draws else ())}
+            )
             clips = self._extract(clips, recipes_of(config, clips, wanted))
             tracks = ranks.on_main(lambda: self.tracks(clips))
             approve(clips, digests := self._digests(clips, draws, tracks))
@@ -144,9 +151,18 @@ class Preparation:
         return Prepared(self.bank, train, held_out, summaries, digests, own, shown, blurred)
 
     def tracks(self, clips: list[Clip]) -> Tracks:
+        signals, stride = self.config.controls.signals, self.encode.codec.time_stride
+        if self.alone and signals and signals != stored_signals(self.bank):
+            raise UserError(
+                f"The bank {self.bank.folder} lacks these controls at this scale. Set data.path to the clips."
+            )
         if self.alone:
-            return stored_tracks(self.bank, self.readers)
-        return read_tracks(self.readers, clips, self.encode.codec.time_stride)
+            return stored_tracks(self.bank, [*self.readers, *[CONTROLS] * bool(signals)], clips)
+        tracks = read_tracks(self.readers, clips, stride)
+        if signals:
+            steering = Steering(signals, stride, self.config.video.frames)
+            tracks[CONTROLS] = {clip.id: steering.track(clip) for clip in clips}
+        return tracks
 
     def _digests(self, clips: list[Clip], draws: PromptDraws | None, tracks: Tracks) -> dict[str, str]:
         models = {name: without_code(one) for name, one in self.fingerprints.items() if not self._is_optional(name)}
@@ -290,7 +306,7 @@ class Preparation:
         records.say_what_is_amiss(clips, config)
         records.record_clips(bank, clips)
         if bank.writable:
-            store_tracks(bank, tracks)
+            store_tracks(bank, tracks, config.controls.signals)
             records.write_pictures(bank, clips, self.rejected, self.encode)
 
     def _corpus(self, clips: list[Clip], tracks: Tracks) -> BankCorpus:

@@ -120,5 +120,6 @@ def _clip(
     facts = facts or {}
     source, bars, flaws = rows[facts.get("row", 0)], Margins(*facts.get("bars", ())), tuple(facts.get("flaws", ()))
     clip = Clip(video, start, source.path, source.caption, bars=bars, part=source.part, frames=tuple(frames))
-    room = {"sequel": tuple(facts["sequel"]), "zoom": facts["zoom"]} if "zoom" in facts else {}
+    room = {"sequel": tuple(facts.get("sequel", ())), "zoom": facts.get("zoom", 1.0)}
+    clip = replace(clip, controls=source.controls, span=tuple(facts.get("span", ())))
     return replace(clip, flaws=flaws, shot=facts.get("shot"), **room)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,11 @@ from trainer.bank.corpus import Space
 from trainer.bank.extract import workers
 from trainer.bank.folder import Bank, BankCorpus
 from trainer.bank.kernel_fit import FACTS, MOST_CHECKED, Recipe, Rows, fit_summary
-from trainer.bank.texts import Texts
+from trainer.bank.tracks import digest_tracks
 from trainer.config.schema import Config
 from trainer.data.parallel import in_parallel
 from trainer.errors import UserError
+from trainer.networks.conditions import CONTROLS
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import read_json, remove
 from trainer.storage.tensor_store import TensorStore, is_intact
@@ -124,11 +125,14 @@ class Summariser:
 
     def __call__(self, train: BankCorpus, held_out: BankCorpus, wanted: Mapping[str, Wanted]) -> dict[str, Summary]:
         recipes, clips = recipes_of(self.config, train.clips, wanted), digest_clips(train.clips + held_out.clips)
-        with_prompts = {entry for entry in recipes if train.embeddings.prompts is not None and not wanted[entry].judge}
+        both = replace(train, clips=train.clips + held_out.clips)
+        steering = digest_tracks(train.tracks, both.clips).get(f"input.{CONTROLS}.model")
+        is_joint = train.embeddings.prompts is not None or steering
+        with_prompts = {entry for entry in recipes if is_joint and not wanted[entry].judge}
         folders = {}
         for entry, recipe in recipes.items():
-            text = self.fingerprints["prompt_encoder"] if entry in with_prompts else None
-            name = digest_json([self.fingerprints[entry], text, clips, recipe.record()])
+            text = self.fingerprints.get("prompt_encoder") if entry in with_prompts else None
+            name = digest_json([self.fingerprints[entry], text, clips, recipe.record(), *filter(None, [steering])])
             folders[entry] = self.bank.folder / "summaries" / name
             self._drop_if_damaged(folders[entry])
 
@@ -139,12 +143,11 @@ class Summariser:
             for entry in self.ranks.share(lacking):
                 self.bank.require_writable(f"lacks a summary of {entry} for these loss settings")
                 log.info("Fitting the summary of %s.", entry)
-                captions = Texts([*train.captions.texts, *held_out.captions.texts], train.embeddings)
                 rows = Rows(
                     train.stores[entry],
                     train.keys(entry, range(len(train))),
                     held_out.keys(entry, checked),
-                    captions.prompts if entry in with_prompts else None,
+                    both.captions.prompts if entry in with_prompts else None,
                     lambda count: shares_of(train.clips[:count]),
                 )
                 limit = int(self.config.data.memory_limit_gb * 1e9)

@@ -15,7 +15,7 @@ from trainer.config.schema import Config
 from trainer.config.stages import Programme
 from trainer.data.draws import Shares, draw_clips
 from trainer.data.listing.prompts import stream_prompts
-from trainer.networks.conditions import Condition
+from trainer.networks.conditions import CONTROLS, Condition
 from trainer.storage.files import short_hash
 from trainer.storage.tensor_store import TensorStore
 from trainer.tracking.console import progress
@@ -60,8 +60,13 @@ class Texts:
         ]
 
     def prompts(self, indices: Sequence[int]) -> Tensor | None:
+        """What the kernel compares beside the videos. Unrelated controls are about as far apart as unrelated texts."""
         store = self.embeddings.prompts
-        return None if store is None else store.matrix(self._keys(indices))
+        parts = [] if store is None else [store.matrix(self._keys(indices))]
+        if CONTROLS in self.tracks:
+            controls = torch.stack([self.tracks[CONTROLS][index][1:].flatten() for index in indices])
+            parts.append(controls / (2 * controls.shape[1]) ** 0.5)
+        return torch.cat(parts, 1) if parts else None
 
     def _keys(self, indices: Sequence[int]) -> list[str]:
         return [text_key(self.texts[index]) for index in indices]

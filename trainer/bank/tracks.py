@@ -12,12 +12,15 @@ from torch import Tensor
 from models.protocols import InputReader
 from trainer.bank.catalogue import Clip
 from trainer.bank.folder import Bank
+from trainer.config.compose import validated
+from trainer.config.schema import Signal
 from trainer.errors import UserError
 from trainer.networks.conditions import as_track
-from trainer.storage.files import atomic
+from trainer.storage.files import atomic, read_json, write_json
 from trainer.storage.tensor_files import write_tensors
 
 Tracks = dict[str, dict[str, Tensor]]  # by input, then by clip
+SIGNALS = "inputs/controls.json"
 
 
 def read_tracks(readers: Mapping[str, InputReader], clips: Sequence[Clip], time_stride: int) -> Tracks:
@@ -34,19 +37,28 @@ def read_tracks(readers: Mapping[str, InputReader], clips: Sequence[Clip], time_
     return tracks
 
 
-def stored_tracks(bank: Bank, names: Iterable[str]) -> Tracks:
+def stored_tracks(bank: Bank, names: Iterable[str], clips: Sequence[Clip]) -> Tracks:
     files = {name: bank.folder / "inputs" / f"{name}.safetensors" for name in names}
-    for name in (name for name, file in files.items() if not file.is_file()):
+    tracks = {name: load_file(file) if file.is_file() else {} for name, file in files.items()}
+    for name in (name for name, own in tracks.items() if any(clip.id not in own for clip in clips)):
         raise UserError(f"The bank {bank.folder} lacks input.{name}. Set data.path to the clips.")
-    return {name: load_file(file) for name, file in files.items()}
+    return tracks
 
 
-def store_tracks(bank: Bank, tracks: Tracks) -> None:
+def stored_signals(bank: Bank) -> list[Signal] | None:
+    """Those by which the bank's controls are scaled."""
+    file = bank.folder / SIGNALS
+    return [validated(Signal, one) for one in read_json(file)["signals"]] if file.is_file() else None
+
+
+def store_tracks(bank: Bank, tracks: Tracks, signals: Sequence[Signal] | None) -> None:
+    if signals and signals != stored_signals(bank):
+        write_json(bank.folder / SIGNALS, {"signals": [one.model_dump() for one in signals]})
     for name, own in tracks.items():
         with atomic(bank.folder / "inputs" / f"{name}.safetensors") as partial:
             write_tensors(partial, own)
 
 
-def digest_tracks(tracks: Tracks, clips: Sequence[Clip]) -> dict[str, str]:
+def digest_tracks(tracks: Mapping[str, Mapping[str, Tensor]], clips: Sequence[Clip]) -> dict[str, str]:
     stacked = {name: torch.stack([own[clip.id] for clip in clips]).numpy() for name, own in tracks.items()}
     return {f"input.{name}.model": hashlib.sha256(rows.tobytes()).hexdigest()[:16] for name, rows in stacked.items()}

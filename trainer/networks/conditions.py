@@ -1,5 +1,6 @@
 """What a video is generated from."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -10,6 +11,9 @@ from torch import Tensor
 from models.rollout import Inputs, Pictures
 from trainer.data.draws import Shares, draw_clips
 from trainer.runtime.ranks import to_device
+from trainer.runtime.seeding import random_state
+
+CONTROLS = "controls"  # the track that steers
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,10 @@ class Condition:
     tracks: Mapping[str, Tensor] = field(default_factory=dict)  # the generator's inputs, each [latent frames, ...]
     switches: tuple[tuple[int, "Condition"], ...] = ()  # later texts, each with the chunk at which it takes over
     clip: int | None = None  # the reference clip whose caption this is
+
+    @property
+    def given_frames(self) -> int:
+        return 0 if self.given is None else self.given.shape[1]
 
 
 class ConditionSource(Protocol):
@@ -72,6 +80,24 @@ def as_track(rows: Tensor, time_stride: int) -> Tensor:
     """From a row for each frame to `time_stride` rows for each latent frame. The first has only one, repeated."""
     places = torch.arange(1 - time_stride, len(rows) + -(len(rows) - 1) % time_stride).clamp(0, len(rows) - 1)
     return rows[places].unflatten(0, (-1, time_stride))
+
+
+def chained(source: ConditionSource, seed: int, frames: int) -> dict[str, Tensor]:
+    """Tracks of that many latent frames, from random conditions one after another.
+
+    A held row would only ever lead a long video into a wall.
+    """
+    random, parts = random_state(seed, "chain"), defaultdict[str, list[Tensor]](list)
+    while frames > 0 and (tracks := source.take([int(random.choice(len(source), p=source.shares))])[0].tracks):
+        for name, track in tracks.items():
+            parts[name].append(track[1:][:frames])
+        frames -= len(track) - 1
+    return {name: torch.cat(own) for name, own in parts.items()}
+
+
+def joined_tracks(*parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    present = [part for part in parts if part]
+    return {name: torch.cat([part[name] for part in present]) for name in (present[0] if present else ())}
 
 
 def pictures_of(conditions: Sequence[Condition], device: torch.device, dtype: torch.dtype) -> Pictures | None:

@@ -29,6 +29,7 @@ class Cutting:
     repeats: bool = True  # a clip may show a frame twice
     windows: bool = False  # note what overlapping windows and crops will need
     picture_rate: float | None = None
+    steered: bool = False  # under controls, stillness is data, and the same view may be another event
 
     @property
     def identity(self) -> list[Any]:
@@ -38,6 +39,7 @@ class Cutting:
             "even": not self.repeats,
             "if long": self.curate == "auto",
             "windows": self.windows,
+            "steered": self.steered,
         }
         return [self.video.model_dump(), self.limit, *filter(named.get, named), *filter(None, [self.picture_rate])]
 
@@ -49,7 +51,7 @@ def cut_file(path: Path, segments: Sequence[Segment | None], cutting: Cutting) -
     """As JSON values: `cuts`, `drops` and `hashes`."""
     video, footage = cutting.video, None
     if cutting.inspect or cutting.curate:
-        footage = Footage(video.frames / video.fps)
+        footage = Footage(video.frames / video.fps, keeps_stills=cutting.steered)
     timeline = read_timeline(path, footage.inspect if footage else None, cutting.picture_rate or video.fps)
     stretches = list(footage.stretches(timeline)) if footage else []
     cuts, drops, shots = [], [], itertools.count(1)
@@ -62,7 +64,9 @@ def cut_file(path: Path, segments: Sequence[Segment | None], cutting: Cutting) -
     def keep(row: int, own: list[Cut], end: float, is_curated: bool) -> None:
         bars = footage.bars(own[0].frames[0], own[-1].frames[-1]) if footage and is_curated else NO_MARGINS
         facts: dict[str, Any] = {"row": row, "bars": bars} | ({"shot": next(shots)} if is_curated else {})
-        if cutting.windows:
+        if cutting.steered:  # a crop would move the view, which no control did
+            facts |= {"zoom": 1.0, "span": frames_in(span_of(segments[row], timeline, len(segments) == 1), timeline)}
+        elif cutting.windows:
             facts["zoom"] = min(np.divide(shown_size(path, bars), (video.height, video.width)).tolist())
         for cut in own:
             if not cutting.repeats and (shown := len(set(cut.frames))) < video.frames:
@@ -73,7 +77,7 @@ def cut_file(path: Path, segments: Sequence[Segment | None], cutting: Cutting) -
             cuts.append((cut.start, cut.frames, facts | {"flaws": flaws} | sequel))
 
     for row, segment in enumerate(segments):
-        start, end = _span(segment, timeline, alone=len(segments) == 1)
+        start, end = span_of(segment, timeline, alone=len(segments) == 1)
         if start >= timeline.seconds:
             drop(row, start, start, UnusableError("past the end", f"the file lasts {timeline.seconds:.2f} s"))
             continue
@@ -85,7 +89,7 @@ def cut_file(path: Path, segments: Sequence[Segment | None], cutting: Cutting) -
                 raise too_short(timeline.seconds, video)
             else:
                 drop(row, first, last, UnusableError(flaw) if flaw else too_short(last - first, video))
-    return {"cuts": cuts, "drops": drops, "hashes": footage.hashes if footage else []}
+    return {"cuts": cuts, "drops": drops, "hashes": footage.hashes if footage and not cutting.steered else []}
 
 
 def _too_slow(frames: int, video: Video) -> UnusableError:
@@ -93,7 +97,7 @@ def _too_slow(frames: int, video: Video) -> UnusableError:
     return UnusableError("too slow", f"{found}; lower video.fps, or interpolate with ffmpeg -vf minterpolate")
 
 
-def _span(segment: Segment | None, timeline: Timeline, alone: bool) -> tuple[float, float]:
+def span_of(segment: Segment | None, timeline: Timeline, alone: bool) -> tuple[float, float]:
     if segment is None:
         return 0.0, timeline.seconds
     start, end = segment.start, timeline.seconds if segment.end is None else segment.end
@@ -111,6 +115,12 @@ def _span(segment: Segment | None, timeline: Timeline, alone: bool) -> tuple[flo
     # From the first frame that begins within it, so that nothing of the shot before is shown.
     first = int(np.searchsorted(timeline.times, start - TIME_SLACK - timeline.jitter))
     return timeline.time_of(first), min(end, timeline.seconds)
+
+
+def frames_in(span: tuple[float, float], timeline: Timeline) -> list[int]:
+    """The first frame of a span, how many it has, and how many the file has."""
+    first, stop = np.searchsorted(timeline.times, np.subtract(span, TIME_SLACK + timeline.jitter)).tolist()
+    return [first, stop - first, len(timeline.times)]
 
 
 def _pieces(

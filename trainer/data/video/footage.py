@@ -25,8 +25,8 @@ STIR = 0.12  # of the contrast: any one spot that changes by more is moving
 class Footage:
     """Give `inspect` to `read_timeline`. Frames are numbered as the decoder gives them."""
 
-    def __init__(self, clip_seconds: float) -> None:
-        self.still_seconds = min(1.0, 0.7 * clip_seconds)
+    def __init__(self, clip_seconds: float, keeps_stills: bool = False) -> None:
+        self.still_seconds = np.inf if keeps_stills else min(1.0, 0.7 * clip_seconds)
         self.shots: list[int] = []  # the first frame of each shot but the first
         self.flaws: dict[str, NDArray[np.bool_]] = {}
         self.looks: dict[int, Look] = {}

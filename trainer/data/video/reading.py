@@ -24,7 +24,7 @@ from trainer.data.video.decoding import (
     progressive,
 )
 from trainer.data.video.stills import UNREADABLE, as_shown, is_picture, open_picture
-from trainer.data.video.timeline import Crop, Cut, Timeline
+from trainer.data.video.timeline import TIME_SLACK, Crop, Cut, Timeline
 
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 
@@ -95,6 +95,17 @@ def read_cuts(path: Path, cuts: Sequence[Cut], video: Video) -> Iterator[Frames]
                     }
             yield np.stack([_cropped(held[number][views[index]], cut.crop, video) for number in cut.frames])
             held = {number: pictures for number, pictures in held.items() if last_use[number] > index}
+
+
+def frames_at_rate(timeline: Timeline, span: tuple[float, float], fps: float) -> list[int]:
+    """The frames that a video of this rate shows between two times."""
+    count = math.ceil((span[1] - span[0] - 2 * TIME_SLACK - timeline.jitter) * fps)
+    return list(timeline.order[timeline.shown(span[0] + np.arange(max(count, 0)) / fps)].tolist())
+
+
+def read_frames(path: Path, numbers: Sequence[int], video: Video) -> Iterator[Frames]:
+    """One picture at a time."""
+    return (frames[0] for frames in read_cuts(path, [Cut(0, [number]) for number in numbers], video))
 
 
 def _cropped(picture: Frames, crop: Crop | None, video: Video) -> Frames:
