@@ -23,6 +23,13 @@ data:
   clips_per_video: 256
   held_out: 0.15
   feature_dtype: float32
+controls:
+  when_found:
+    video: {fps: 24}      # a key acts from one frame to the next, so fewer are skipped
+    objective:
+      frames: {first_share: 0.25}
+      first_frames: {chunks: 16}
+      conditional: {chunks: 5}
 sampler: {levels: [1.0], first_chunk_steps: 16, shift: 1.5, chunk_frames: 1, window: 3}
 long: {frames: 40}
 encoder:
@@ -44,6 +51,7 @@ objective:
     levels: ${adapt.levels}
     first_share: 0.5
     past_noise: 0.2
+    past_swap: 0.0
   first_frames:
     _target_: trainer.objectives.chunk_flow.ChunkFlow
     chunks: 32
@@ -56,6 +64,7 @@ objective:
     chunks: 3
     distance: energy
     past_noise: 0.1
+    past_swap: 0.0
     weight: 1.0
 adapt:
   when: always
@@ -69,6 +78,7 @@ stage:
     after: adapt
     objectives: [conditional, first_frames]
     optimizer: {lr: 1.5e-3, final_lr: 5.0e-4}
+dmd: {critic_lr: 1.0e-3, levels: [0.2, 0.98], every: 1}   # when it is enabled
 match:
   objectives: [matching, conditional, first_frames]
 optimizer:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from diffusers.models.transformers.transformer_wan import WanTimeTextImageEmbedding
 from torch import Tensor, nn
 
+from models.generators.controls import ControlEmbedder
 from models.generators.wan_block import CausalBlock, Halves, finish, modulate, project, rotate, wide
 from models.kv_cache import KVCache
 from models.weights.wan import wan_layout
@@ -37,7 +38,9 @@ class CausalWan(nn.Module):
         text_dim: int = 4096,
         freq_dim: int = 256,
         eps: float = 1e-6,
+        controls: int = 0,
     ) -> None:
+        """`controls` is ours: how many numbers steer each latent frame."""
         super().__init__()
         if patch_size[0] != 1 or attention_head_dim % 2:
             raise ValueError("patch_size must start with 1 and attention_head_dim must be even")
@@ -52,6 +55,7 @@ class CausalWan(nn.Module):
         )
         self.proj_out = nn.Linear(width, out_channels * math.prod(patch))
         self.scale_shift_table = nn.Parameter(torch.randn(1, 2, width) / width**0.5)
+        self.control_embedder = ControlEmbedder(controls, width) if controls else None
         self.tune(recompute=False, compiled=False)
 
     def tune(self, *, recompute: bool, compiled: bool) -> None:
@@ -63,10 +67,19 @@ class CausalWan(nn.Module):
             assert isinstance(block, CausalBlock)
             block.layer, block.halves, block.recompute = layer, halves, recompute
 
-    def forward(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
+    def forward(
+        self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False, controls: Tensor | None = None
+    ) -> Tensor:
         hidden, time, grid = self._embedded(latents, timestep)
-        output = self._transformed(hidden, time, grid, cache, write)
+        output = self._transformed(hidden, self._steered(time, hidden, controls, cache), grid, cache, write)
         return latents if write else output
+
+    def _steered(self, time: Tensor, hidden: Tensor, controls: Tensor | None, cache: KVCache) -> Tensor:
+        if (embedder := self.control_embedder) is None:
+            return time
+        blank = hidden.new_zeros(*hidden.shape[:2], embedder.linear_1.in_features)
+        terms = embedder(blank if controls is None else controls.flatten(2).to(hidden.dtype), cache.position == 0)
+        return (time.view(len(hidden), -1, time.shape[1]) + terms).flatten(0, 1)
 
     def _embedded(self, latents: Tensor, timestep: Tensor) -> tuple[Tensor, Tensor, Grid]:
         embedder = self.condition_embedder

@@ -37,7 +37,9 @@ class FramewiseWan(CausalWan):
         self.gist_embedding = nn.Linear(self.condition_embedder.text_embedder.linear_1.in_features, width)
         nn.init.zeros_(self.proj_out.weight)
 
-    def forward(self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False) -> Tensor:
+    def forward(
+        self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False, controls: Tensor | None = None
+    ) -> Tensor:
         if latents.shape[2] != 1:
             raise ModelError("FramewiseWan makes one frame at a time. Set sampler.chunk_frames=1.")
         visible = range(cache.position - 1, max(cache.position - cache.capacity, -1), -1)
@@ -56,7 +58,7 @@ class FramewiseWan(CausalWan):
         alone.text_states = cache.text_states
         hidden, time = hidden + self.place_embedding(_waves(grid, hidden)), time + self.past_embedding[int(bool(past))]
         gist = cache.text.mean(1).to(time.dtype)
-        time = time + self.gist_embedding(F.layer_norm(gist, gist.shape[1:]))
+        time = self._steered(time, hidden, controls, cache) + self.gist_embedding(F.layer_norm(gist, gist.shape[1:]))
         return (latents - self._transformed(hidden, time, grid, alone, write=False)) / sigma.clamp_min(1e-4)
 
 

@@ -12,9 +12,10 @@ from trainer.assembly.components import Part, code_digest, find_class, is_bundle
 from trainer.bank.corpus import LATENTS
 from trainer.config.checks import batch_faults, exit_groups, schedule_of
 from trainer.config.keys import matches
-from trainer.config.schema import Config, Rates
+from trainer.config.schema import Config, Other, Rates
 from trainer.config.stages import Programme, objectives_of
 from trainer.errors import UserError
+from trainer.networks.conditions import CONTROLS
 from trainer.update.batch_plan import BatchPlan
 from trainer.update.objective import Objective, VideoObjective
 from trainer.update.optimizers import Optimizer
@@ -95,8 +96,22 @@ class Blueprint:
         return cls
 
     @property
+    def takes_controls(self) -> bool:
+        return CONTROLS in inspect.signature(self.generator.forward).parameters and CONTROLS not in self.config.input
+
+    @property
+    def control_width(self) -> int:
+        """The numbers that steer one latent frame."""
+        return len(signals) * self.geometry.time_stride if (signals := self.config.controls.signals) else 0
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """Of a generator that starts from nothing."""
+        return self.config.generator.architecture | ({CONTROLS: self.control_width} if self.control_width else {})
+
+    @property
     def exported_class(self) -> str:
-        return WAN_CLASS if self.generator is CausalWan else str(self.generator.__name__)
+        return WAN_CLASS if self.generator is CausalWan and not self.control_width else str(self.generator.__name__)
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -131,8 +146,16 @@ class Blueprint:
         """The bank's entries that training reads, beside the MMD's."""
         parts = (part for name, part in self.objectives.items() if name not in without)
         return {entry for part in parts for entry in part.cls.needs(**part.arguments)} | (
-            {LATENTS} if self.config.picture.share else set()
+            {LATENTS} if self.config.picture.share or self.config.controls.signals else set()
         )
+
+    def texts(self) -> set[str]:
+        return {text for part in self.objectives.values() for text in part.cls.texts(**part.arguments)}
+
+    def other_generators(self) -> dict[str, Other]:
+        """By key, those with weights of their own that objectives name."""
+        named = {f"{p.key}.{name}": value for p in self.objectives.values() for name, value in p.arguments.items()}
+        return {key: value for key, value in named.items() if isinstance(value, Other) and value.model}
 
     def _require_trainable(self, ranks: int) -> None:
         for part in self.objectives.values():

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from torch import nn
 
 from models.hub import digest_files
@@ -94,7 +94,8 @@ def _typed(key: str, annotation: Any, cls: Any, value: Any) -> Any:
         # A string, as under `from __future__ import annotations`, is looked up where it was written.
         holder = SimpleNamespace(__annotations__={"value": annotation})
         hint = get_type_hints(holder, getattr(cls.__init__, "__globals__", {}), include_extras=True)["value"]
-        adapter = TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
+        is_model = inspect.isclass(hint) and issubclass(hint, BaseModel)  # which has a config of its own
+        adapter = TypeAdapter(hint, config=None if is_model else ConfigDict(arbitrary_types_allowed=True))
     except (NameError, PydanticUserError):  # imported only for type checkers, or not a type that can be checked
         return value
     if isinstance(value, bool) and hint in (int, float):

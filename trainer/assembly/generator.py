@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from models.generators.controls import PREFIX, ControlEmbedder
 from models.hub import RANDOM, seeded
 from models.lora import add_adapters, initial_adapter, is_adapter, plain_name
 from models.protocols import Decoder, Generator
@@ -19,9 +20,10 @@ from models.weights.read import Weights, open_weights, plain_layout
 from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.components import resolve
 from trainer.config.checks import schedule_of
-from trainer.config.schema import Config
+from trainer.config.schema import Config, Other
 from trainer.config.trust import TOKEN
 from trainer.errors import UserError
+from trainer.networks.conditions import CONTROLS
 from trainer.networks.sharded import Sharded
 from trainer.networks.videos import VideoMaker
 from trainer.runtime.launch import shard
@@ -56,7 +58,22 @@ def initial_weights(blueprint: Blueprint) -> Weights:
     settings = blueprint.config.generator
     if (settings.adapter or "").startswith(TOKEN):
         raise UserError("The initial weights had a LoRA from another machine. Name it with generator.adapter=...")
-    return with_adapter(_base_weights(blueprint), settings.adapter, settings.adapter_strength)
+    return with_adapter(_steerable(_base_weights(blueprint), blueprint), settings.adapter, settings.adapter_strength)
+
+
+def _steerable(weights: Weights, blueprint: Blueprint) -> Weights:
+    """With a new layer for the run's controls, if they have none."""
+    sizes, wanted = weights.architecture, blueprint.control_width
+    if (held := sizes.get(CONTROLS, 0)) == wanted or not blueprint.takes_controls:
+        return weights
+    if held:
+        raise UserError(
+            f"{weights.origin} takes {held} control numbers a latent frame, but these clips give {wanted}. "
+            "Use recordings with the controls that it learned, or start from weights that have none."
+        )
+    with seeded(derive(blueprint.config.seed, "controls")):
+        layer = ControlEmbedder(wanted, len(weights.tensors["patch_embedding.weight"])).state_dict(prefix=PREFIX)
+    return replace(weights, tensors={**weights.tensors, **layer}, architecture=sizes | {CONTROLS: wanted})
 
 
 def _base_weights(blueprint: Blueprint) -> Weights:
@@ -64,8 +81,8 @@ def _base_weights(blueprint: Blueprint) -> Weights:
     checkpoint, key, folder = config.generator.checkpoint, config.generator.weight_set, RunFolder(Path(config.run.dir))
     if checkpoint == RANDOM:
         with seeded(derive(config.seed, "initial weights")):
-            module = new_generator(blueprint, config.generator.architecture)
-        return Weights(module.state_dict(), config.generator.architecture, RANDOM)
+            module = new_generator(blueprint, blueprint.architecture)
+        return Weights(module.state_dict(), blueprint.architecture, RANDOM)
     folder = RunFolder(Path(config.fork[0])) if config.fork and not folder.has_trained else folder
     if folder.has_trained and (kept := folder.kept_initial(None if checkpoint.startswith(TOKEN) else checkpoint)):
         return open_generator_weights(blueprint, str(kept), key)
@@ -120,7 +137,7 @@ def require_inputs(weights: Weights, *, channels: int | None = None, text_width:
 
 
 def choose_trainable(module: nn.Module, config: Config) -> nn.Module:
-    """With LoRA, the adapters train, and so does whatever `train.parameters` names."""
+    """With LoRA, the adapters train, and whatever `train.parameters` names. A layer for controls always does."""
     lora, patterns = config.lora, config.train.parameters
     if lora.rank is not None:
         with torch.device("meta"):
@@ -131,6 +148,8 @@ def choose_trainable(module: nn.Module, config: Config) -> nn.Module:
         chosen = names_matching(parameters, patterns)
         for name, parameter in parameters.items():
             parameter.requires_grad_(name in chosen or is_adapter(name))
+    for name, parameter in module.named_parameters():
+        parameter.requires_grad |= name.startswith(PREFIX)
     return module
 
 
@@ -158,9 +177,30 @@ def sharded(module: nn.Module, config: Config, ranks: Ranks) -> nn.Module:
     return shard(module, ranks, config.fsdp, config.precision.generator == "bf16")
 
 
-def build_student(blueprint: Blueprint, ranks: Ranks, weights: Weights) -> Sharded:
-    config = blueprint.config
-    module = sharded(choose_trainable(empty_generator(blueprint, weights), config), config, ranks)
+def other_weights(blueprint: Blueprint, other: Other | None) -> Weights:
+    """Without another, the student's initial ones."""
+    if other is None or other.model is None:
+        return initial_weights(blueprint)
+    if other.model != RANDOM:
+        return open_generator_weights(blueprint, other.model)
+    architecture = blueprint.config.generator.architecture | other.architecture
+    with seeded(derive(blueprint.config.seed, "other weights", repr(architecture))):
+        return Weights(new_generator(blueprint, architecture).state_dict(), architecture, RANDOM)
+
+
+def frozen_generator(module: nn.Module, config: Config) -> nn.Module:
+    """In the compute precision, since it needs no master copy."""
+    for parameter in module.requires_grad_(False).parameters():  # buffers keep their precision, as they do in training
+        parameter.data = parameter.data.to(DTYPES[config.precision.generator])
+    return module
+
+
+def build_student(blueprint: Blueprint, ranks: Ranks, weights: Weights, frozen: bool = False) -> Sharded:
+    """Or a network like it. One that is `frozen` may be far larger, so it gathers a block at a time."""
+    config = blueprint.config.changed({"fsdp.keep_gathered": False}) if frozen else blueprint.config
+    module = sharded(
+        (frozen_generator if frozen else choose_trainable)(empty_generator(blueprint, weights), config), config, ranks
+    )
     student = Sharded(materialized(module, weights, ranks.device), ranks, config.precision.generator, config.fsdp)
     student.fill(initial_shards(config.seed, weights, student, student.all_parameters))
     return student
@@ -176,9 +216,10 @@ def load_maker(
 ) -> VideoMaker:
     """The whole model on this rank, in the compute precision, so that no rank waits for another."""
     require_inputs(weights, channels=codec.channels, text_width=text_width)
-    module, precision = empty_generator(blueprint, weights).requires_grad_(False), blueprint.config.precision.generator
-    for parameter in module.parameters():  # buffers keep their precision, as they do in training
-        parameter.data = parameter.data.to(DTYPES[precision])
+    module, precision = (
+        frozen_generator(empty_generator(blueprint, weights), blueprint.config),
+        blueprint.config.precision.generator,
+    )
     for name, parameter in materialized(module, weights, device).named_parameters():
         parameter.copy_(weights.tensors[name])
 

@@ -17,8 +17,10 @@ from trainer.bank.catalogue import MAX_SCORED
 from trainer.bank.codec_fit import fit_codec
 from trainer.bank.corpus import CHANGES, References
 from trainer.bank.prepare import Prepared
+from trainer.bank.texts import Texts
 from trainer.config.schema import Config
 from trainer.evaluation.evaluator import Evaluator
+from trainer.evaluation.published import published_scores
 from trainer.evaluation.scores import Scorer
 from trainer.networks.features import FeaturePath
 from trainer.runtime.launch import launched
@@ -67,7 +69,7 @@ def prepare_bank(flight: Preflight) -> Prepared:
         if isinstance(frozen.codec, FittedCodec) and not flight.fitted:
             flight.codec_folder = fit_codec(frozen.codec, preparation.encode, intake, preparation.bank, flight.ranks)
             preparation = flight.new_preparation(frozen, preparation.texts)  # the codec's fingerprint has changed
-        return preparation.run(intake, frozen.summaries, flight.approve)
+        return preparation.run(intake, frozen.summaries, flight.approve, flight.blueprint.texts())
 
 
 def build_references(config: Config, ranks: Ranks, frozen: FrozenNetworks, prepared: Prepared) -> References:
@@ -81,7 +83,14 @@ def build_references(config: Config, ranks: Ranks, frozen: FrozenNetworks, prepa
         log.debug("%s: %d landmarks, bandwidth %.3g, summary error %.2g, best Monte Carlo share %.2f.", *facts, best)
         own = best if share == "auto" else share
         targets[entry] = summary.target(spaces[entry], own, weight, home(config, ranks.device, "landmarks"))
-    return References(prepared.train, spaces, targets, prepared.prompts or prepared.train.captions)
+    train = prepared.train
+    return References(
+        train,
+        spaces,
+        targets,
+        prepared.prompts or train.captions,
+        lambda text: Texts([text], train.embeddings).take([0])[0],
+    )
 
 
 def build_job(flight: Preflight) -> Job:
@@ -98,7 +107,9 @@ def build_job(flight: Preflight) -> Job:
         [entry for entry in frozen.judges if entry in prepared.summaries],
         (prepared.train, prepared.held_out),
     )
-    scorer = Scorer(ranks, references.spaces, list(frozen.weights), judges, geometry.boundaries, *sides)
+    scorer = Scorer(
+        ranks, references.spaces, list(frozen.weights), judges, geometry.boundaries, *sides, published_scores(config)
+    )
     path = FeaturePath(frozen.codec, frozen.with_rewards, config.batch.decode_rows, Phases(ranks.device), frozen.codec)
     evaluator = Evaluator(
         scorer,

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,8 +15,9 @@ from models.protocols import FittedCodec, TextEncoder
 from models.weights.read import Weights
 from trainer.assembly.blueprint import Blueprint, optimizer_of
 from trainer.assembly.frozen import FrozenNetworks, build_frozen, build_text_encoders
-from trainer.assembly.generator import choose_trainable, empty_generator, initial_weights, require_inputs
+from trainer.assembly.generator import choose_trainable, empty_generator, initial_weights, other_weights, require_inputs
 from trainer.assembly.needs import Size, require_host_memory, require_run_space
+from trainer.assembly.steered import steering_changes
 from trainer.bank.catalogue import HELD_OUT, Clip
 from trainer.bank.corpus import LATENTS
 from trainer.bank.extract import ClipEncoder
@@ -27,9 +28,10 @@ from trainer.bank.summary import require_landmarks
 from trainer.checkpoint.changes import allowed_changes
 from trainer.checkpoint.store import Checkpoint, CheckpointStore
 from trainer.config.checks import training_faults
-from trainer.config.schema import Config
+from trainer.config.schema import Config, Other
 from trainer.config.stages import FLOW, Programme
 from trainer.errors import UserError
+from trainer.evaluation.published import require_samples
 from trainer.evaluation.scores import check_metric, require_measurable
 from trainer.networks.conditions import Condition
 from trainer.networks.drift import Drift
@@ -51,6 +53,7 @@ class Preflight:
         self.config, self.blueprint, self.ranks = config, Blueprint(config), ranks
         self.checkpoint: Checkpoint | None = None
         self.weights: Weights | None = None
+        self.others: dict[str, Weights] = {}  # of objectives, by key
         self.size: Size | None = None
         self.frozen: FrozenNetworks | None = None
         self.intake: Intake | None = None
@@ -106,7 +109,12 @@ class Preflight:
                 self.attempt("the run's settings", partial(allowed_changes, self.checkpoint, self.config))
             self.fitted = self.checkpoint.section("codec")
             self.trained_on = self.on_main("its clips", RunFolder(self.checkpoint.folder.parents[1]).trained_on) or ()
-        elif changes := self.on_main("the footage's rate and shape", partial(followed, self.config)):
+        else:
+            self._change("the clips' controls", partial(steering_changes, self.blueprint))
+            self._change("the footage's rate and shape", partial(followed, self.config))
+
+    def _change(self, what: str, find: Callable[[], Mapping[str, Any]]) -> None:
+        if changes := self.on_main(what, find):
             self.config = self.config.changed(changes)
             self.blueprint = Blueprint(self.config)
 
@@ -131,10 +139,20 @@ class Preflight:
         self.fitted = self.fitted or (weights.codec if weights else {})
         if weights:
             self.size = self.attempt("the generator against its weights", partial(self._sized, weights))
+        for key, other in (self.blueprint.other_generators() if self.trains and self.size else {}).items():
+            self.attempt(key, partial(self._try_other, key, other))
         if (size := self.size) and self.trains:
             config, ranks = self.config, self.ranks.size
             self.attempt("disk for the run", partial(require_run_space, config, size))
             self.attempt("host memory", lambda: require_host_memory(config, size, ranks, self.blueprint.makes_videos))
+
+    def _try_other(self, key: str, other: Other) -> None:
+        """It must take the student's latents and text."""
+        if other.model != RANDOM and self.weights:
+            weights, own = other_weights(self.blueprint, other), self.weights.architecture
+            require_inputs(weights, channels=own.get("in_channels"), text_width=own.get("text_dim"))
+            empty_generator(self.blueprint, weights)
+            self.others[f"{key}.model"] = weights
 
     def _sized(self, weights: Weights) -> Size:
         """It also starts each stage's optimizer, on weights that have only shapes."""
@@ -152,9 +170,11 @@ class Preflight:
         if frozen:
             self._try(frozen)
         prompts = self.on_main("the files of prompts", partial(read_own_prompts, config))
-        intake = self.intake = self.on_main("the clips", partial(take_in, config, self.trained_on, prompts))
+        intake = self.intake = self.on_main("the clips", partial(self._take_in, prompts))
         if intake:
             self.attempt("the number of clips", partial(require_landmarks, config, intake.clips))
+            sizes = (config.eval.videos, sum(clip.split == HELD_OUT for clip in intake.clips))
+            self.attempt("the judges' sample sizes", partial(require_samples, config, *sizes))
         if intake and self.trains and not intake.lacks_captions:
             self.attempt("eval.metric on these clips", partial(self._require_measurable, intake.clips))
         if frozen and texts:
@@ -168,6 +188,10 @@ class Preflight:
             if (digests := self.on_main("the bank's contents and disk", survey)) and not intake.lacks_captions:
                 self.attempt("the run's files", partial(self.approve, intake.clips, digests))
         return self
+
+    def _take_in(self, prompts: Any) -> Intake:
+        stride = self.blueprint.geometry.time_stride if self.config.controls.signals else 1
+        return take_in(self.config, self.trained_on, prompts, stride)
 
     def new_preparation(self, frozen: FrozenNetworks, texts: Mapping[str, TextEncoder]) -> Preparation:
         blueprint, config = self.blueprint, self.config
@@ -238,7 +262,7 @@ class Preflight:
                 lambda: (
                     {f"{key}.model": digest_json(fingerprint_of(one)) for key, one in built.items()}
                     | self.blueprint.code_digests()
-                    | {"generator.checkpoint": weights.digest()}
+                    | {key: one.digest() for key, one in ({"generator.checkpoint": weights} | self.others).items()}
                 )
             )
         if self.checkpoint:

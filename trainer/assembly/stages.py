@@ -8,10 +8,10 @@ from torch import nn
 from models.hub import seeded
 from trainer.assembly.blueprint import Blueprint, optimizer_of
 from trainer.assembly.frozen import FrozenNetworks, home
-from trainer.assembly.generator import build_maker, sharded
+from trainer.assembly.generator import build_maker, build_student, other_weights, sharded
 from trainer.bank.corpus import References
 from trainer.config.compose import validated
-from trainer.config.schema import Rates
+from trainer.config.schema import Other, Rates
 from trainer.config.stages import Stage
 from trainer.networks.drift import TOLERANCE
 from trainer.networks.features import FeaturePath
@@ -38,12 +38,20 @@ class Steps:
     """Make it before any checkpoint is restored: objectives may take the student's present weights as its initial."""
 
     def __init__(self, blueprint: Blueprint, pipeline: Pipeline, references: References, pacer: Pacer) -> None:
-        self.config, self.pipeline = blueprint.config, pipeline
+        self.blueprint, self.config, self.pipeline = blueprint, blueprint.config, pipeline
         config, student = self.config, pipeline.student
         tolerance = config.train.drift_tolerance or max(
             TOLERANCE[one] for one in config.precision.model_dump().values()
         )
-        shared = (blueprint.plan, blueprint.build("loss"), pacer, config.picture.share, tolerance, self._trainable)
+        shared = (
+            blueprint.plan,
+            blueprint.build("loss"),
+            pacer,
+            config.picture.share,
+            tolerance,
+            self._trainable,
+            self.other_generator,
+        )
         self.context = Context("", pipeline, references, *shared)
         self.objectives: dict[str, Objective] = {}
         for name, part in blueprint.objectives.items():
@@ -76,12 +84,20 @@ class Steps:
         with out_of_memory_advice("loading", "Add optimizer and ema to memory.offload, or use more ranks"):
             return Descent(optimizer_of(key, rates), rates, network, home(self.config, network.device, "optimizer"))
 
-    def _trainable(self, module: nn.Module, ema: float | None = None, **optimizer: Any) -> Trainable:
-        config, student = self.config, self.pipeline.student
+    def other_generator(self, other: Other | None, frozen: bool) -> Sharded:
+        with out_of_memory_advice("loading", "Use more ranks, or a smaller teacher"):
+            return build_student(
+                self.blueprint, self.pipeline.student.ranks, other_weights(self.blueprint, other), frozen
+            )
+
+    def _sharded(self, module: nn.Module) -> Sharded:
+        student = self.pipeline.student
         for tensor in (*module.parameters(), *module.buffers()):  # `to` cannot move the planner's fake tensors
             tensor.data = tensor.data.to(student.device, student.dtype if tensor.is_floating_point() else None)
-        module = sharded(module, config, student.ranks)
-        network = Sharded(module, student.ranks, student.precision, student.fsdp)
+        return Sharded(sharded(module, self.config, student.ranks), student.ranks, student.precision, student.fsdp)
+
+    def _trainable(self, module: nn.Module | Sharded, ema: float | None = None, **optimizer: Any) -> Trainable:
+        config, network = self.config, module if isinstance(module, Sharded) else self._sharded(module)
         rates = validated(Rates, config.optimizer.model_dump() | optimizer)
         average = None if ema is None else Ema(network, ema, 1, home(config, network.device, "ema"))
         return Trainable(network, self._descent("optimizer", rates, network), average)

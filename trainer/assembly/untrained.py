@@ -30,13 +30,20 @@ from trainer.update.replay import Pipeline
 from trainer.update.step import Step
 
 CLIPS = 8  # distinct ones; a larger index repeats them
+ASSUMED_CONTROLS = 8  # their number hardly changes the cost
 
 
 def untrained(overrides: Sequence[str], ranks: int) -> Blueprint:
     """The run that the overrides describe, with every model random and without judges."""
-    config = load_config([*overrides, f"generator.checkpoint={RANDOM}"])
-    models = {key: RANDOM for key in flattened(config.plain()) if key.endswith(".model")}
-    config = config.changed(models | {"judge": {}})
+    return without_weights(load_config([*overrides, f"generator.checkpoint={RANDOM}"]), ranks)
+
+
+def without_weights(config: Config, ranks: int) -> Blueprint:
+    models = {key: RANDOM for key, value in flattened(config.plain()).items() if key.endswith(".model") and value}
+    config = config.changed(models | {"judge": {}, "generator.checkpoint": RANDOM})
+    if config.controls.use is True and not config.controls.signals:
+        key = {"is_key": True, "centre": 0, "scale": 1, "low": 0, "high": 1}
+        config = config.changed({"controls.signals": [key | {"name": str(n)} for n in range(ASSUMED_CONTROLS)]})
     check_training(config, ranks)
     return Blueprint(config).verify(ranks=ranks)
 
@@ -60,6 +67,9 @@ class RandomCorpus:
             Condition("", self.texts[clip % CLIPS], self.texts.shape[1], tracks=self.tracks, clip=clip)
             for clip in indices
         ]
+
+    def text(self, _text: str) -> Condition:
+        return self.take([0])[0]
 
     def features(self, entry: str, clips: Sequence[int]) -> Tensor:
         return torch.stack([self.rows[entry][clip % CLIPS] for clip in clips])
@@ -118,7 +128,7 @@ def random_references(
                 monte_carlo_share(config),
                 frozen.weights[entry],
             )
-    return References(corpus, spaces, targets, corpus)
+    return References(corpus, spaces, targets, corpus, corpus.text)
 
 
 def random_steps(
