@@ -20,6 +20,8 @@ PHASES = {
     "encode_backward": "Lower batch.micro_encode, or set precision.encoders=bf16",
     "decode_backward": "Lower batch.micro_decode, or use codec=tiny",
     "replay": "Lower batch.micro_replay, or set memory.activation_checkpointing=true",
+    "teacher": "Lower batch.micro, or use more ranks",
+    "critic": "Lower batch.micro, or set memory.activation_checkpointing=true",
     "optimizer": "Add optimizer and ema to memory.offload",
 }
 

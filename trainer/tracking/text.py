@@ -1,5 +1,6 @@
 """Plain-text tables and numbers."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,7 +41,13 @@ def update_line(row: Mapping[str, Any], last: int, seconds_left: float, is_last_
     """One update's losses, gradient norm, seconds, memory and the time left."""
     losses = [f"{n} {number(v)}" for n, v in row.items() if is_loss(n)]
     memory = max((value for name, value in row.items() if name.startswith("memory/")), default=0.0)
-    parts = [*losses, f"grad_norm {number(row['grad_norm'])}", f"{row['time/update']:.1f} s", f"{memory:.1f} GB"]
+    losses += [f"grad_norm {number(row['grad_norm'])}"] if "grad_norm" in row else []
+    parts = [*losses, f"{row['time/update']:.1f} s", f"{memory:.1f} GB"]
     stage = f" {row['stage']}" if "stage" in row else ""
     left = f", {duration(seconds_left)} left{' in this stage' * (not is_last_stage)}"
     return f"update {row['update']}/{last}{stage}: {', '.join(parts)}{left}"
+
+
+def markdown_text(value: object) -> str:
+    """Captions and stored values must not become Markdown or HTML."""
+    return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_)", r"\\\1", " ".join(str(value).split()))

@@ -16,7 +16,7 @@ from trainer.bank.corpus import LATENTS
 from trainer.checkpoint.best_state import BestState
 from trainer.checkpoint.store import CheckpointStore, SaveError
 from trainer.config.schema import Config
-from trainer.config.stages import Programme
+from trainer.config.stages import ADAPT, Programme
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import SELECTION
 from trainer.evaluation.verdict import gaming_warning
@@ -34,7 +34,7 @@ from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
 
-HEADLINE = ("mmd", "judge", "patch_distance", "motion")
+HEADLINE = ("mmd", "judge", "patch_distance", "motion", "replay/gain")
 
 
 PRINT_SECONDS = 15  # between updates' lines on the console; the log has them all
@@ -91,6 +91,9 @@ class Loop:
             self.recent_seconds.clear()  # another stage's pace says nothing of this one's
             self.printed_at = -math.inf
             log.info("Stage %s starts, on %s.", stage.name, " and ".join(stage.objectives))
+        if update == 1 + sum(one.updates for one in programme.stages if one.name == ADAPT):
+            for objective in self.state.steps.objectives.values():
+                objective.adapted()
         self.bar.begin(update, last, [activity for one in step.objectives for activity in one.activities])
         row: dict[str, Any] = step(update) | ({"stage": stage.name} if len(programme.stages) > 1 else {})
         end = last if stage is programme.stages[-1] else min(stage.end, last)

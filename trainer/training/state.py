@@ -1,5 +1,6 @@
 """Everything that a run needs to carry on exactly, and its way to and from a checkpoint."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -20,6 +21,8 @@ from trainer.config.stages import Programme
 from trainer.errors import UserError
 from trainer.networks.sharded import Sharded, Shards
 from trainer.update.step import Step, owned
+
+MOST_LISTED = 12  # captions that an export can list
 
 
 @dataclass
@@ -70,6 +73,7 @@ class RunState:
             "settings": nested(identifying(self.job.config.plain())) | {"version": VERSION},
             "digests": self.job.digests,
             "architecture": self.weights.architecture,
+            "captions": [text for text, _ in Counter(self.job.prepared.train.captions.texts).most_common(MOST_LISTED)],
             "all_parameters_train": student.is_all_trained,
             **trained.counts(),
             "trainables": {name: one.counts() for name, one in others.items()},
@@ -78,11 +82,19 @@ class RunState:
         }
         sections = trained.sections() | ({"best": self.best.snapshot} if record else {})
         sections |= {f"{name}.{part}": one for name, own in others.items() for part, one in own.sections().items()}
+        sections |= {name: network.shards() for name, network in self._kept().items()}
         if student.ranks.is_main:  # what is not sharded
             sections |= {f"{name}.buffers": dict(one.network.module.named_buffers()) for name, one in others.items()}
             sections |= {"codec": codec.state_dict()} if isinstance(codec, FittedCodec) else {}
         first_replica = student.ranks.rank < student.shard_count
         store.save(self.progress.update, sections, state, student.shard_index if first_replica else None)
+
+    def _kept(self) -> dict[str, Sharded]:
+        return {
+            f"{name}.{own}": one
+            for name, objective in self.steps.objectives.items()
+            for own, one in objective.kept().items()
+        }
 
     def restore(self, checkpoint: Checkpoint, changes: Collection[str]) -> None:
         """`changes` are the keys that the user changed on purpose."""
@@ -104,6 +116,9 @@ class RunState:
                 one.restore(state["trainables"][name], saved, with_moments="optimizer._target_" not in changes)
                 for buffer_name, buffer in one.network.module.named_buffers():
                     buffer.copy_(saved("buffers")[buffer_name])
+        for name, network in self._kept().items():
+            if section := checkpoint.section(name):
+                network.load({parameter: section.rows(parameter, network.rows(parameter)) for parameter in section})
         for name, objective in self.steps.objectives.items():
             if name in state["objectives"]:
                 objective.restore(state["objectives"][name])

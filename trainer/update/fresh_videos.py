@@ -13,13 +13,14 @@ from torch import Tensor
 from trainer.bank.corpus import with_pictures
 from trainer.config.schema import Diagnostics
 from trainer.data.draws import with_picture
-from trainer.networks.conditions import Condition, drawn
+from trainer.networks.conditions import Condition, chained, drawn, joined_tracks
 from trainer.networks.drift import Drift
+from trainer.runtime.seeding import derive
 from trainer.update.batch_plan import Microbatch
 from trainer.update.diagnostics import gradient_noise
 from trainer.update.gradcache import GradCache, Replayable
 from trainer.update.gradients import GradientSet
-from trainer.update.objective import Context, Metrics, Objective, Scoring, VideoObjective
+from trainer.update.objective import Context, Metrics, Objective, Pull, Scoring, VideoObjective
 from trainer.update.replay import Recording
 
 HOST = torch.device("cpu")
@@ -40,18 +41,56 @@ class FreshVideos(Objective):
     def __post_init__(self) -> None:
         self.pipeline, self.plan, self.pacer = self.context.pipeline, self.context.plan, self.context.pacer
 
-    def gradient(self, update: int, metrics: Metrics) -> GradientSet:
+    def gradient(self, update: int, metrics: Metrics) -> GradientSet | None:
+        if not self.entries:
+            return self._pulled_alone(update, metrics)
         selected = self.forward(update, metrics)
         if self.diagnostics.every and update % self.diagnostics.every == 0:
             metrics |= gradient_noise(self.pipeline, self.plan, selected, self.diagnostics.videos, self.pacer)
-        metrics["replay_drift"] = self.replay(selected).check(self.pipeline.student.ranks, self.context.drift_tolerance)
+        with self.pulls(update, metrics) as pull:
+            drift = self.replay(selected, pull)
+        metrics["replay_drift"] = drift.check(self.pipeline.student.ranks, self.context.drift_tolerance)
         return GradientSet.of(self.pipeline.student)
+
+    def _pulled_alone(self, update: int, metrics: Metrics) -> GradientSet | None:
+        """Nothing compares the videos, so each is finished with before the next is made."""
+        conditions, drift, cotangent = self.conditions(update), Drift(), None
+        work = [microbatch for microbatch in self.work(update) if microbatch.selected]
+        with self.pulls(update, metrics) as pull:
+            for microbatch in self.pacer("replay", work):
+                videos, last = self.rolled_out(update, conditions, microbatch), microbatch is work[-1]
+                if (cotangent := pull(microbatch.ids, videos, last)) is not None:
+                    self.pipeline.to_parameters(videos, cotangent, drift, last=last)
+        if cotangent is None:
+            return None
+        metrics["replay_drift"] = drift.check(self.pipeline.student.ranks, self.context.drift_tolerance)
+        return GradientSet.of(self.pipeline.student)
+
+    @contextmanager
+    def pulls(self, update: int, metrics: Metrics) -> Iterator[Pull]:
+        """The sum over the losses that pull on the latents."""
+
+        def total(positions: Sequence[int], videos: Recording, last: bool) -> Tensor | None:
+            parts = [pull(positions, videos.to(self.pipeline.student.device), last) for pull in each if pull]
+            present = [part for part in parts if part is not None]
+            return functools.reduce(torch.add, present) if present else None
+
+        with ExitStack() as stack:
+            each = [stack.enter_context(loss.pulling(update, metrics)) for loss in self.losses]
+            yield total
 
     def conditions(self, update: int) -> list[Condition]:
         """One for each position in the global batch."""
         source, plan = self.context.references.prompts, self.plan
         conditions = source.take(drawn(source, plan.seed, "prompts", update, plan.population))
         chosen = with_picture(plan.seed, "videos", update, plan.population, self.context.picture_share)
+        if conditions[0].tracks and plan.places > 1:  # a window has its clip's own, which the kernel compares
+            size = self.pipeline.maker.schedule.chunk_frames
+            for group in plan.microbatches(update, 0, 1, plan.population):
+                for position in group.ids:
+                    lead = chained(source, derive(plan.seed, "lead-in", update, position), size * group.lead_in)
+                    one = conditions[position]
+                    conditions[position] = replace(one, tracks=joined_tracks(lead, one.tracks))
         return with_pictures(conditions, self.context.references.corpus, chosen)
 
     def work(self, update: int) -> list[Microbatch]:
@@ -110,7 +149,7 @@ class FreshVideos(Objective):
                     cache.add(microbatch.ids, features, videos if microbatch.selected else None)
                 del videos, features
 
-    def replay(self, selected: list[Replayable[Recording]]) -> Drift:
+    def replay(self, selected: list[Replayable[Recording]], pull: Pull) -> Drift:
         pipeline, drift = self.pipeline, Drift()
         pulled: Iterator[Tensor] = (
             pipeline.to_latents(batch.recording, batch.replay_cotangents(), batch.features, drift) for batch in selected
@@ -119,7 +158,10 @@ class FreshVideos(Objective):
             with pipeline.resident(self.entries):
                 pulled = iter([next(pulled).to(HOST) for _ in self.pacer("pull back", selected)])
         for batch in self.pacer("replay", selected):
-            pipeline.to_parameters(batch.recording, next(pulled), drift, last=batch is selected[-1])
+            cotangent, last = next(pulled), batch is selected[-1]
+            if (own := pull(batch.ids, batch.recording, last)) is not None:
+                cotangent = own + cotangent.to(own.device)
+            pipeline.to_parameters(batch.recording, cotangent, drift, last=last)
         return drift
 
     def commit(self) -> None:

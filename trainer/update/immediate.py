@@ -31,12 +31,14 @@ class Crowd:
 
 
 class ImmediateVideos(FreshVideos):
-    def gradient(self, update: int, metrics: Metrics) -> GradientSet:
+    def gradient(self, update: int, metrics: Metrics) -> GradientSet | None:
+        if not self.entries:
+            return super().gradient(update, metrics)
         pipeline, conditions, work, drift = self.pipeline, self.conditions(update), self.work(update), Drift()
         selected = [microbatch for microbatch in work if microbatch.selected]
         own: Metrics = {}
         sums: Metrics = defaultdict(float)
-        with self.scorings(update, conditions, own) as scorings:
+        with self.scorings(update, conditions, own) as scorings, self.pulls(update, metrics) as pull:
             crowds = self._crowds(update, conditions, [microbatch for microbatch in work if not microbatch.selected])
             for microbatch in self.pacer("replay", selected):
                 videos = self.rolled_out(update, conditions, microbatch, keep_cache=True)
@@ -44,7 +46,9 @@ class ImmediateVideos(FreshVideos):
                 crowd = crowds[self._kind(microbatch)]
                 with pipeline.phases("loss"):
                     cotangents = self._cotangents(microbatch, features, crowd, scorings, own, sums)
-                pipeline.backward(videos, cotangents, features, drift, last=microbatch is selected[-1])
+                cotangent, last = pipeline.to_latents(videos, cotangents, features, drift), microbatch is selected[-1]
+                pulled = pull(microbatch.ids, videos, last)
+                pipeline.to_parameters(videos, cotangent if pulled is None else cotangent + pulled, drift, last=last)
                 del videos, features, cotangents
         metrics |= {name: total / self.plan.gradient for name, total in sums.items()}
         gradient = GradientSet.of(pipeline.student)  # first, so that a skipped update leaves none behind

@@ -1,7 +1,7 @@
 """What a training signal is given, and what the step asks of it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,13 +9,14 @@ from torch import Tensor
 
 from losses.protocols import FeatureLoss
 from trainer.bank.corpus import References
+from trainer.config.schema import Other
 from trainer.networks.conditions import Condition
 from trainer.networks.sharded import Sharded
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.ranks import Ranks
 from trainer.update.batch_plan import BatchPlan
 from trainer.update.gradients import GradientSet
-from trainer.update.replay import Pipeline
+from trainer.update.replay import Pipeline, Recording
 from trainer.update.trainable import Trainable
 
 Metrics = dict[str, float]
@@ -33,7 +34,8 @@ class Context:
     pacer: Pacer  # loop over microbatches through it: progress, stopping and planning depend on that
     picture_share: float
     drift_tolerance: float
-    train: Callable[..., Trainable]  # shards a module; takes `ema=DECAY` and any of the `optimizer` keys
+    train: Callable[..., Trainable]  # of a module or a `generator`; takes `ema=DECAY` and any of the `optimizer` keys
+    generator: Callable[[Other | None, bool], Sharded]  # another of the student's class, and whether it is frozen
 
     @property
     def seed(self) -> int:
@@ -62,6 +64,11 @@ class Objective:
         return ()
 
     @classmethod
+    def texts(cls, **settings: Any) -> Collection[str]:
+        """Those that it will ask `context.references.text` for."""
+        return ()
+
+    @classmethod
     def check(cls, ranks: int, **settings: Any) -> None:
         """Raise a ValueError that starts with a setting's name, if they cannot work on this many ranks."""
 
@@ -69,8 +76,18 @@ class Objective:
         """The networks that it trains, from `context.train`. They take the step together with the student."""
         return {}
 
-    def gradient(self, update: int, metrics: Metrics) -> GradientSet:
-        """The student's, summed over the ranks. It adds what it measured to `metrics`; a `NonFiniteError` skips."""
+    def kept(self) -> Mapping[str, Sharded]:
+        """Networks that it does not train, but whose weights the checkpoint must hold."""
+        return {}
+
+    def adapted(self) -> None:
+        """The student has its weights from the end of adaptation, or its initial ones if it does not adapt."""
+
+    def gradient(self, update: int, metrics: Metrics) -> GradientSet | None:
+        """The student's, summed over the ranks. It adds what it measured to `metrics`; a `NonFiniteError` skips.
+
+        If no objective has one, only the other networks take a step.
+        """
         raise NotImplementedError
 
     def weight(self, own: GradientSet, earlier: GradientSet, metrics: Metrics) -> float:
@@ -99,13 +116,23 @@ class Scoring(Protocol):
         """
 
 
+class Pull(Protocol):
+    def __call__(self, positions: Sequence[int], videos: Recording, last: bool) -> Tensor | None:
+        """From some of this rank's differentiated videos to a cotangent of their chunks' latents, if it has one."""
+
+
 class VideoObjective(Objective):
     """Scores the update's generated videos, in place of a `gradient`. All of these share one rollout and replay."""
 
-    entries: Collection[str]  # the features that it scores
+    entries: Collection[str] = ()  # the features that it scores
+    every = 1  # for the planner: it has a cotangent in one update of this many
 
     def scoring(
         self, update: int, conditions: Sequence[Condition], metrics: Metrics
     ) -> AbstractContextManager[dict[str, Scoring]]:
         """Entered before the videos are made. Each scoring adds to `metrics`, and its part to the `loss` there."""
-        raise NotImplementedError
+        return nullcontext({})
+
+    def pulling(self, update: int, metrics: Metrics) -> AbstractContextManager[Pull | None]:
+        """For a signal that needs no other video, only each one's latents."""
+        return nullcontext()

@@ -29,7 +29,9 @@ class Step:
         trainables = {"": self.student} | {f"{name}/": one for name, one in owned(self.members).items()}
         everyone = {id(one): one for one in (*self.objectives, *self.members.values())}.values()
         try:
-            gradients = {"": self.gradient(update, metrics)}
+            if (own := self.gradient(update, metrics)) is None:
+                del trainables[""]
+            gradients = {"": own} if own else {}
             with self.phases("optimizer"):
                 for name, one in trainables.items():
                     gradients[name] = gradients.get(name) or GradientSet.of(one.network)
@@ -51,14 +53,15 @@ class Step:
                 objective.discard()
         return metrics | self.phases.report()
 
-    def gradient(self, update: int, metrics: Metrics) -> GradientSet:
+    def gradient(self, update: int, metrics: Metrics) -> GradientSet | None:
         """The student's: the balanced sum of the objectives' gradients, before clipping."""
-        total = self.objectives[0].gradient(update, metrics)
-        for objective in self.objectives[1:]:
-            total.to("cpu")  # it waits on the host, so that the device holds one gradient at a time
-            own = objective.gradient(update, metrics)
-            total = own.scale(objective.weight(own, total, metrics)).add(total.tensors)
-        return total
+        total: GradientSet | None = None
+        for objective in self.objectives:
+            if total is not None:
+                total.to("cpu")  # it waits on the host, so that the device holds one gradient at a time
+            if (own := objective.gradient(update, metrics)) is not None:
+                total = own if total is None else own.scale(objective.weight(own, total, metrics)).add(total.tensors)
+        return total and total.to(self.student.network.device)
 
 
 def owned(objectives: Mapping[str, Objective]) -> dict[str, Trainable]:
