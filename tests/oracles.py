@@ -191,7 +191,7 @@ def energy(samples, real):
 def conditional_gradient(objective, update):
     """The loss and gradient of conditional matching, through one graph for all the rollouts."""
     pipeline, count, loss = objective.context.pipeline, objective.rollouts, 0
-    moments = Moments.draw(objective.context, update, objective.pasts, objective.past_noise)
+    moments = Moments.draw(objective.context, update, objective.pasts, objective.past_noise, objective.past_swap)
     for position in range(objective.pasts):
         conditions, seeds, real = objective.problem(moments, [position])
         past, exit_index = conditions[0].given.shape[1], objective.exit_index(update)

@@ -35,10 +35,11 @@ class ChunkFlow(Objective):
         first_share: Share,
         levels: Literal["schedule", "uniform"] = "uniform",
         past_noise: NonNegative = 0.0,
+        past_swap: Share = 0.0,
     ) -> None:
         """The first chunk is the hard one, so it can be given a larger share than it has in a clip."""
         self.context, self.chunks, self.firsts = context, chunks, round(first_share * chunks)
-        self.uniform_levels, self.past_noise = levels == "uniform", past_noise
+        self.uniform_levels, self.damage = levels == "uniform", (past_noise, past_swap)
 
     @classmethod
     def needs(cls, **settings: Any) -> Collection[str]:
@@ -74,7 +75,7 @@ class ChunkFlow(Objective):
     def work(self, update: int) -> list[tuple[Moments, list[int], int, list[float]]]:
         """This rank's microbatches: their positions, the length of their past, and their levels."""
         context, schedule = self.context, self.context.pipeline.maker.schedule
-        moments = Moments.draw(context, update, self.chunks, self.past_noise)
+        moments = Moments.draw(context, update, self.chunks, *self.damage)
         pasts = [0] * self.firsts + [moments.past(schedule.chunk_frames)] * (self.chunks - self.firsts)
         random = random_state(context.seed, context.name, "levels", update)
         spread_out = [self.uniform_levels and not (past and random.rand() < SAMPLED_SHARE) for past in pasts]

@@ -11,7 +11,7 @@ from torch import Tensor
 from losses.conditional import energy_distance, sinkhorn_distance
 from models.rollout import joined
 from trainer.bank.corpus import LATENTS
-from trainer.config.keys import Count, Names, NonNegative, Positive, Videos
+from trainer.config.keys import Count, Names, NonNegative, Positive, Share, Videos
 from trainer.data.draws import batches
 from trainer.errors import NonFiniteError, UserError
 from trainer.networks.conditions import Condition
@@ -38,9 +38,11 @@ class ConditionalMatching(Objective):
         distance: Literal["energy", "sinkhorn"] = "energy",
         past_noise: NonNegative = 0.0,
         weight: Positive = 1.0,
+        past_swap: Share = 0.0,
     ) -> None:
         """`spaces` are `latents` or entries. Encoders see whole clips, so with one a rollout runs to its clip's end."""
         self.context, self.pasts, self.rollouts, self.past_noise = context, pasts, rollouts, past_noise
+        self.past_swap = past_swap
         self.spaces, self.entries = list(spaces), [space for space in spaces if space != LATENTS]
         self.distance, self.factor, maker = DISTANCES[distance], weight, context.pipeline.maker
         self.length = chunks * maker.schedule.chunk_frames
@@ -58,7 +60,7 @@ class ConditionalMatching(Objective):
 
     def gradient(self, update: int, metrics: Metrics) -> GradientSet:
         context, ranks, drift = self.context, self.context.ranks, Drift()
-        moments = Moments.draw(context, update, self.pasts, self.past_noise)
+        moments = Moments.draw(context, update, self.pasts, self.past_noise, self.past_swap)
         work = batches(ranks.share(range(self.pasts)), max(1, context.pipeline.replay_rows // self.rollouts))
         total = torch.zeros((), dtype=torch.float64, device=ranks.device)
         for positions in context.pacer("conditional", work):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from models.rollout import Noise
@@ -14,6 +15,7 @@ from trainer.runtime.seeding import derive, random_state
 from trainer.update.objective import Context
 
 FULL_WINDOW_SHARE = 0.75  # of the updates; all of a long video but its start is made with a full window
+CELLS = 4  # down and across a picture, that are swapped
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,13 @@ class Moments:
     clips: list[int]
     places: list[float]  # where in its clip each lies, from 0 to 1
     noises: list[float]  # on its past
+    swap: float = 0.0  # the most of a past's picture that comes from other clips
 
     @classmethod
-    def draw(cls, context: Context, update: int, count: int, past_noise: float) -> "Moments":
+    def draw(cls, context: Context, update: int, count: int, past_noise: float, swap: float = 0.0) -> "Moments":
         clips = drawn(context.references.corpus.captions, context.seed, context.name, update, count)
         places, noises = random_state(context.seed, context.name, "moments", update).random_sample((2, count))
-        return cls(context, update, clips, places.tolist(), (past_noise * noises).tolist())
+        return cls(context, update, clips, places.tolist(), (past_noise * noises).tolist(), swap)
 
     @property
     def can_start_anywhere(self) -> bool:
@@ -60,6 +63,8 @@ class Moments:
         pairs = zip(corpus.features(LATENTS, clips).to(maker.dtype), firsts, strict=True)
         latents = torch.stack([clip[:, first : first + past + following] for clip, first in pairs])
         given = latents[:, :, :past]
+        if past and self.swap:
+            given = self._patched(given, positions)
         if past and any(self.noises):
             noise = Noise(self.seeds("past", positions), given.shape[1:], given.device, given.dtype)()
             given = given + noise * given.new_tensor([self.noises[n] for n in positions]).view(-1, 1, 1, 1, 1)
@@ -68,6 +73,15 @@ class Moments:
             for one, own, first in zip(corpus.captions.take(clips), given, firsts, strict=True)
         ]
         return conditions, to_device(latents[:, :, past:], maker.device)
+
+    def _patched(self, pasts: Tensor, positions: Sequence[int]) -> Tensor:
+        """Noise alone never shows a student a picture whose parts disagree, which its own errors soon make."""
+        context, count = self.context, len(self.clips)
+        random = random_state(context.seed, context.name, "swaps", self.update)
+        cells = random.rand(count, 1, 1, CELLS, CELLS) < self.swap * random.rand(count, 1, 1, 1, 1)
+        others = context.references.corpus.features(LATENTS, [self.clips[n - 1] for n in positions])
+        chosen = F.interpolate(torch.from_numpy(cells[list(positions)]).float(), (1, *pasts.shape[3:])) > 0
+        return torch.where(chosen, others[:, :, : pasts.shape[2]].to(pasts.dtype), pasts)
 
     def seeds(self, purpose: object, positions: Sequence[int]) -> list[int]:
         return [derive(self.context.seed, self.context.name, str(purpose), self.update, n) for n in positions]
