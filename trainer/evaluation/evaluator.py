@@ -19,9 +19,10 @@ from trainer.config.schema import Eval, Video
 from trainer.data.draws import batches
 from trainer.data.video.reading import to_frames
 from trainer.data.video.writing import write_mp4
+from trainer.evaluation.replays import replay_errors, replay_scores
 from trainer.evaluation.scores import Population, Scorer, Scores
 from trainer.evaluation.shape_scores import caption_scores
-from trainer.networks.conditions import Condition
+from trainer.networks.conditions import CONTROLS, Condition, chained, joined_tracks
 from trainer.networks.features import FeaturePath, Features
 from trainer.networks.videos import VideoMaker
 from trainer.runtime.pacer import Pacer
@@ -94,21 +95,40 @@ class Evaluator:
                 self._save(samples, [shown.get(index) for index in ids], latents)
         if samples and self.own_previews:
             self.preview(maker, noise, samples)
+        values, errors = self._replays(maker, noise) if CONTROLS in held_out.tracks else ({}, {})
         path.phases.report()
 
-        facts = (
-            [held_out.clips[clip].caption for clip in clips],
-            held_out.captions.prompts(clips),
-            torch.tensor(clips),
-        )
-        windows = {
-            start: self.scorer(
-                replace(self.gathered(parts.pop(start), *facts), given=None if start else torch.tensor(given)),
-                with_captions=noise == FRESH and not start,
-            )
-            for start in starts
+        captions, windows = [held_out.clips[clip].caption for clip in clips], {}
+        for start in starts:
+            videos = self.gathered(parts.pop(start), captions, self._prompts(clips, start), torch.tensor(clips))
+            videos = replace(videos, given=None if start else torch.tensor(given))
+            windows[start] = self.scorer(videos, with_captions=noise == FRESH and not start)
+        scores = self._joined(windows)
+        return replace(scores, values=scores.values | values, errors=scores.errors | errors)
+
+    def _prompts(self, clips: Sequence[int], start: int) -> Tensor | None:
+        """With the controls of the window that begins at latent frame `start`."""
+        texts = self.scorer.held_out.captions
+        if not (start and texts.tracks):
+            return texts.prompts(clips)
+        conditions = self._conditions(range(self.videos))
+        tracks = {
+            name: [one.tracks[name][start:][: len(own[0])] for one in conditions] for name, own in texts.tracks.items()
         }
-        return self._joined(windows)
+        return replace(texts, texts=[one.text for one in conditions], tracks=tracks).prompts(range(self.videos))
+
+    def _replays(self, maker: VideoMaker, noise: str) -> tuple[dict[str, float], dict[str, float]]:
+        clips, path, found = list(dict.fromkeys(self.order)), self.feature_path, dict[int, Tensor]()
+        with path.resident(maker.device, ()):
+            for ids in self.pacer("evaluate", batches(self.own_share(len(clips)), self.micro)):
+                pairs, seeds = (
+                    [(clips[n], clips[n - 1]) for n in ids],
+                    [derive(self.settings.seed, noise, "replay", n) for n in ids],
+                )
+                errors = replay_errors(maker, path, self.scorer.held_out, pairs, seeds, self.picture_share > 0)
+                found |= dict(zip(ids, errors, strict=True))
+        found = {n: errors for own in self.scorer.ranks.gather(found) for n, errors in own.items()}
+        return replay_scores(torch.stack([found[n] for n in range(len(clips))]))
 
     def preview(self, maker: VideoMaker, noise: str, samples: Path) -> None:
         """Only the saved videos."""
@@ -129,7 +149,11 @@ class Evaluator:
 
     def _conditions(self, ids: Sequence[int]) -> list[Condition]:
         held_out = self.scorer.held_out
-        return with_pictures(held_out.captions.take([self.order[n // 2] for n in ids]), held_out, self._given(ids))
+        conditions = held_out.captions.take([self.order[n // 2] for n in ids])
+        for place, (index, one) in enumerate(zip(ids, conditions, strict=True)):
+            later = chained(held_out.captions, derive(self.settings.seed, "later", index), self.last_window)
+            conditions[place] = replace(one, tracks=joined_tracks(one.tracks, later))
+        return with_pictures(conditions, held_out, self._given(ids))
 
     def _window_starts(self, noise: str, chunk: int) -> list[int]:
         count = CURVE_WINDOWS if noise == FRESH else 2

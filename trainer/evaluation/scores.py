@@ -21,6 +21,7 @@ from trainer.config.schema import Config
 from trainer.data.draws import batches
 from trainer.errors import UserError
 from trainer.evaluation import measures
+from trainer.evaluation.published import DISTANCES
 from trainer.evaluation.shape_scores import CAPTION, SCORES
 from trainer.runtime.ranks import Ranks
 from trainer.tracking.goals import GOALS, LAST, PICTURE
@@ -68,6 +69,7 @@ class Scorer:
     boundaries: list[int]  # the frame-to-frame changes that cross from one chunk to the next
     train: BankCorpus
     held_out: BankCorpus
+    published: Mapping[str, str] = field(default_factory=dict)  # the name of a further score, by judge
 
     @property
     def neutral(self) -> str:
@@ -179,6 +181,11 @@ class Scorer:
         errors = {name: errors[name] for name in values if math.isfinite(errors.get(name, math.nan))}
         if any(name.startswith("frechet/") for name in values):  # it falls as they grow
             values |= dict(zip(("frechet_videos", "frechet_clips"), sizes, strict=True))
+        for entry, name in self.published.items():
+            distance, fewest = DISTANCES[name.partition("/")[0]]
+            if entry in self.spaces and min(sizes) >= fewest:
+                a, b = (torch.cat(self.ranks.gather(one.features[entry].cpu()), 1).double() for one in (x, y))
+                values |= {name: distance(a, b)} if a.isfinite().all() else {}
         return Scores(values, errors, nearest, by_caption=self.by_caption(x) if with_captions else {})
 
     def _distances(self, entry: str, x: Population, y: Population, with_prompts: bool) -> list[Tensor]:
@@ -229,7 +236,11 @@ def _same(left: Sequence[str], right: Sequence[str]) -> Tensor:
 
 
 def check_metric(metric: str, entries: Sequence[str], judges: Sequence[str], rewards: Sequence[str]) -> None:
-    known = [name for name, (goal, _) in GOALS.items() if goal and name not in ("frechet", "shapes", "reward")]
+    known = [
+        name
+        for name, (goal, _) in GOALS.items()
+        if goal and name not in ("frechet", "shapes", "reward", "replay", *DISTANCES)
+    ]
     known += [*SCORES, *(PICTURE + name for name in SCORES), *rewards, *["reward"] * (len(rewards) > 1)]
     known = [*dict.fromkeys(known), *(f"mmd/{entry}" for entry in entries)]
     known += [f"{kind}/{entry}" for kind in ("judge", "frechet") for entry in judges]
@@ -243,6 +254,7 @@ def require_measurable(config: Config, held_out_captions: Sequence[str], has_bou
         "shapes/": not any(map(CAPTION.fullmatch, held_out_captions)),
         "prompt_following": len(set(held_out_captions)) < 2,
         "chunk_jump": not has_boundaries,
+        "replay/": not config.controls.signals,
         "picture/": not config.picture.share,
         LAST: (config.eval.frames or 0) <= config.video.frames,
     }

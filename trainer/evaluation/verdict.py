@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from trainer.evaluation.replays import GAIN
 from trainer.tracking.goals import LAST, PICTURE
 from trainer.tracking.text import number
 
@@ -14,6 +15,7 @@ GRADES = ("like real clips", "near", "rough", "far", "unlike")
 PASSING = GRADES[:2]
 MOTION = 1.5  # how many times more, or less, the videos may change than real clips
 LEAST_AS_CAPTIONED = 0.5
+LEAST_GAIN = 0.03
 PLACES = {"": "", PICTURE: " that start from a picture", LAST: ", at their end"}
 
 ScoreMap = Mapping[str, float]
@@ -98,6 +100,8 @@ def _faults(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> Iterator[str]
             yield f"{label} is {best[name]:.3g}, no nearer than the {initial[name]:.3g} of the start"
     yield from _motion_fault(best.get("motion"), floor.get("motion", 1.0), "")
     yield from _motion_fault(best.get(LAST + "motion"), floor.get("motion", 1.0), ", at their end,")
+    if best.get(GAIN, math.inf) <= max(LEAST_GAIN, _noise(GAIN, best)):
+        yield f"they ignore their controls: the right ones remove {best[GAIN]:.0%} of the error under shuffled ones"
     for name, share in best.items():
         where, is_shapes, what = name.rpartition("shapes/")
         if is_shapes and where in PLACES and what != "present" and share < LEAST_AS_CAPTIONED:

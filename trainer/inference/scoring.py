@@ -25,6 +25,7 @@ from trainer.data.listing.manifest import list_sources
 from trainer.data.video.cutting import Cutting
 from trainer.errors import UserError
 from trainer.evaluation.evaluator import FRESH
+from trainer.evaluation.published import require_samples
 from trainer.evaluation.scores import Scores
 from trainer.evaluation.shape_scores import caption_scores
 from trainer.inference.sources import Source
@@ -91,9 +92,12 @@ def _find_videos(source: Source, videos: Path) -> list[Clip]:
 
 def _score_videos(job: Job, clips: list[Clip]) -> Scores:
     config, evaluator, device = job.config, job.evaluator, job.ranks.device
+    require_samples(config, len(clips), len(job.prepared.held_out))
     captions = ["" if clip.caption == UNCAPTIONED else clip.caption for clip in clips]
     encoders, prompts = build_text_encoders(job.blueprint), None
-    if config.loss.prompt_aware and all(captions):
+    if config.controls.signals:
+        log.warning("The videos' controls are not known, so the MMD ignores them and does not compare with the run's.")
+    elif config.loss.prompt_aware and all(captions):
         prompts = torch.cat(list(encoders["prompt_encoder"].encode(captions, device)))
     elif config.loss.prompt_aware:
         log.warning("Some videos have no caption, so the MMD ignores prompts and does not compare with the run's.")

@@ -10,6 +10,8 @@ GOALS = {
     "frechet": (LOWER, "Frechet distance in a judge's features. It compares only at equal sample sizes."),
     "frechet_videos": ("", "Videos in the Frechet distance."),
     "frechet_clips": ("", "Held-out clips in the Frechet distance."),
+    "fvd": (LOWER, "Frechet video distance, in the pooled features of the weights that it is named for."),
+    "jedi": (LOWER, "JEDi's polynomial MMD, in the pooled features of the weights that it is named for."),
     "patch_distance": (LOWER, "Distance between small patches of pixels: colour, grain and sharpness."),
     "precision": (HIGHER, "Share of the videos that lie among real clips."),
     "coverage": (HIGHER, "Share of the real clips that have a video near them."),
@@ -25,6 +27,15 @@ GOALS = {
     "reach": (LIKE_REAL, "How well the kernel links the videos to real clips. Near 0, it cannot draw them in."),
     "shapes/present": (HIGHER, "Share of videos with one moving shape of the captioned colour."),
     "shapes": (HIGHER, "Share of videos whose shape, colour or direction is as captioned, read from the pixels."),
+    "replay": (
+        LOWER,
+        "Mean pixel error that many frames after a held-out start: under its own controls (`error`), under another "
+        "clip's (`shuffled`), and of the start repeated (`still`).",
+    ),
+    "replay/gain": (
+        HIGHER,
+        "Share of the error under shuffled controls that the right ones remove. At 0, they are ignored.",
+    ),
     "reward": (HIGHER, "The mean of a reward; without a name, their weighted sum."),
     "update": (HIGHER, "As eval.metric, it makes the last weights the best."),
 }

@@ -11,7 +11,7 @@ from trainer.tracking.plots import Curve, plot
 from trainer.tracking.text import is_loss, score_rows
 
 KINDS_OF_PROMPT = {True: "A caption that training also used.", False: "A held-out caption.", None: ""}
-STAGE_SCORES = ("judge", "patch_distance", "motion", "mmd", "last/judge", "last/motion")
+STAGE_SCORES = ("judge", "patch_distance", "motion", "mmd", "last/judge", "last/motion", "replay/gain")
 
 
 @dataclass(frozen=True)
