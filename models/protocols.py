@@ -80,6 +80,8 @@ class Decoder(Frozen, Protocol):
 
 
 class Codec(Decoder, Protocol):
+    """To restyle videos, it also needs an `encode_stream`, which gives the latents of each chunk as it arrives."""
+
     def encode(self, videos: Tensor) -> Tensor: ...
 
 

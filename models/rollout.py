@@ -40,6 +40,14 @@ class Pictures:
     present: Tensor  # [batch]; the other rows of `latents` are 0
 
 
+@dataclass(frozen=True)
+class Draft:
+    """Latents that a chunk is denoised from. At strength 0 they stay as they are, and at 1 nothing is left of them."""
+
+    latents: Tensor
+    strength: float
+
+
 class Noise:
     """One random stream for each video of a batch, whatever batch or device it is made on."""
 
@@ -123,6 +131,7 @@ class Session:
         *,
         exit_index: int | None = None,
         pictures: Pictures | None = None,
+        draft: Draft | None = None,
     ) -> Chunk:
         """The next chunk, under a new `text` if there is one. Without an exit, every step runs, as at inference."""
         schedule = self.schedule
@@ -134,7 +143,13 @@ class Session:
         held = pictures if self.cache.position == 0 else None
         clean = None if held is None else F.pad(held.latents, (0, 0, 0, 0, 0, schedule.chunk_frames - 1))
         is_first, noise = self.cache.position == 0, None
-        for level in schedule.steps(is_first, exit_index):
+        levels = schedule.steps(is_first, exit_index)
+        if draft is not None:
+            top = schedule.shifted(draft.strength)
+            levels = [top] * (top > 0) + [level for level in levels if level < top]
+            clean = draft.latents if held is None else torch.cat((held.latents, draft.latents[:, :, 1:]), 2)
+            noisy, sigma = clean, clean.new_zeros(len(clean))
+        for level in levels:
             noisy, sigma = _noised(clean, self.noise() if noise is None else noise, level, held)
             clean = denoise(self.generator, noisy, sigma, self.cache, **inputs)
             if schedule.euler_steps(is_first):  # the next step keeps the noise that this one saw

@@ -11,7 +11,7 @@ def main(overrides: list[str]) -> None:
     from trainer.inference.exporting import report_source
     from trainer.inference.sources import opened
 
-    with opened(FromSource(source=settings.source, weights=None, key=None, out=""), rest, ["generator"]) as source:
+    with opened(FromSource(source=settings.source, weights=None, key=None), rest, ["generator"]) as source:
         report_source(source)
 
 

@@ -15,6 +15,12 @@ class FramewiseCodec(nn.Module):
     def decode(self, latents: Tensor, lead: Tensor | None = None) -> Tensor:
         raise NotImplementedError
 
+    def encode(self, videos: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def encode_stream(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
+        return map(self.encode, chunks)
+
     def stream(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
         return map(self.decode, chunks)
 

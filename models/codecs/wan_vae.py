@@ -1,18 +1,18 @@
 """Wan's VAEs on the generator's normalised latents."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from diffusers import AutoencoderKLWan
-from diffusers.models.autoencoders.autoencoder_kl_wan import unpatchify
+from diffusers.models.autoencoders.autoencoder_kl_wan import patchify, unpatchify
 from safetensors import SafetensorError
 from torch import Tensor
 
 from models.codecs.streaming import State, StreamingDecoder
 from models.codecs.wan_layers import streamline
 from models.errors import ModelError
-from models.hub import Pretrained, read_config, seeded
+from models.hub import Pretrained, read_config, seeded, unloadable
 from models.protocols import Fingerprint
 
 
@@ -51,6 +51,15 @@ class WanVAE(StreamingDecoder):
         latents = self.vae.encode((2 * videos - 1).to(self.mean.dtype)).latent_dist.mode()
         return (latents.to(videos.dtype) - self.mean) / self.deviation
 
+    def encode_stream(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
+        carried, is_first = [None] * len(self.vae._enc_feat_map), True
+        for chunk in chunks:
+            frames = patchify((2 * chunk - 1).to(self.mean.dtype), self.patch)
+            sizes = [1] * is_first + [self.time_stride] * (frames.shape[2] // self.time_stride)
+            hidden = [self.vae.encoder(part, feat_cache=carried, feat_idx=[0]) for part in frames.split(sizes, 2)]
+            latents, is_first = self.vae.quant_conv(torch.cat(hidden, 2))[:, : self.channels], False
+            yield (latents.to(chunk.dtype) - self.mean) / self.deviation
+
 
 class Wan22VAE(WanVAE):
     """Of Wan2.2 TI2V-5B."""
@@ -74,8 +83,8 @@ def _load(source: Pretrained, patch: int, version: str) -> Any:
         )
     try:
         vae, report = AutoencoderKLWan.from_pretrained(source.folder, use_safetensors=True, output_loading_info=True)
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise ModelError(f"{source.name} cannot be loaded: {error}. Download it again.") from error
+    except (OSError, ValueError, RuntimeError, MemoryError, SafetensorError) as error:
+        raise unloadable(source.name, error) from error
     if report["missing_keys"]:
         raise ModelError(f"{source.name} lacks weights such as {report['missing_keys'][0]}. Download it again.")
     return vae

@@ -1,7 +1,8 @@
 """Text embeddings from transformers models: UMT5 for Wan, and sentence encoders for the kernel."""
 
 import html
-from collections.abc import Iterable, Iterator, Mapping
+import string
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import ftfy
@@ -29,6 +30,8 @@ class TokenEncoder:
         self.vocabulary = None if self.source.folder is None else locate(model, "tokenizer", TOKENIZER_FILES)
         self.positions = self.longest = positions
         self.dtype = dtype
+        self.stays: Callable[[Any], bool] = lambda _network: False  # whether there is room to keep it loaded
+        self._loaded: tuple[Any, Any] | None = None
 
     def fingerprint(self) -> Fingerprint:
         folder = self.vocabulary
@@ -48,11 +51,13 @@ class TokenEncoder:
         return int(self.source.config().get_text_config().hidden_size)
 
     def encode(self, texts: Iterable[str], device: torch.device) -> Iterator[Tensor]:
-        tokenizer, network = self._tokenizer(), self._network(device)
+        tokenizer, network = loaded = self._loaded or (self._tokenizer(), self._network(device))
+        self._loaded = self._loaded or (loaded if self.stays(network) else None)
         # One text at a time, so that an embedding never depends on its neighbours' padding.
         for text in texts:
             with torch.no_grad():
-                yield self._embed(network, tokenizer, _clean(text), device).cpu()
+                embedding = self._embed(network, tokenizer, _clean(text), device).cpu()
+            yield embedding
 
     def _embed(self, network: Any, tokenizer: Any, text: str, device: torch.device) -> Tensor:
         tokens = tokenizer(text, truncation=True, max_length=self.longest, return_tensors="pt")
@@ -77,7 +82,23 @@ class TokenEncoder:
 class SentenceEncoder(TokenEncoder):
     """One unit vector a text: the mean over tokens, or SigLIP's pooled output."""
 
+    def __init__(
+        self,
+        model: str,
+        positions: int,
+        dtype: str = "float32",
+        architecture: Mapping[str, Any] | None = None,
+        punctuation: bool = True,
+    ) -> None:
+        super().__init__(model, positions, dtype, architecture)
+        self.punctuation = punctuation
+
+    def fingerprint(self) -> Fingerprint:
+        return super().fingerprint() | ({} if self.punctuation else {"punctuation": False})
+
     def _embed(self, network: Any, tokenizer: Any, text: str, device: torch.device) -> Tensor:
+        if not self.punctuation:
+            text = " ".join(text.replace("_", " ").translate(dict.fromkeys(map(ord, string.punctuation))).split())
         if network.config.model_type.startswith("siglip"):
             # SigLIP was trained on lower case, padded to full length, and pools the last position.
             options = {"padding": "max_length", "truncation": True, "max_length": self.longest}

@@ -18,7 +18,8 @@ from trainer.config.compose import Composition, Model, resolved, validated
 from trainer.config.keys import matches
 from trainer.config.load import load_config
 from trainer.config.manual import as_text
-from trainer.config.overrides import CONFIG_NAME, CONFIG_PATH, FILES, SEARCH_PATH, key_of, written
+from trainer.config.overrides import CONFIG_NAME, CONFIG_PATH, FILES, SEARCH_PATH, key_of, quoted, written
+from trainer.config.schema import Config
 from trainer.errors import ReportedError, UserError
 
 USAGE_ERROR = 2
@@ -116,8 +117,20 @@ def _folder(name: str) -> Path:
 
 def options(root: str, model: type[Model], overrides: Sequence[str]) -> tuple[Model, list[str]]:
     """A command's own settings, and the remaining overrides, which are for the training config."""
-    own = [override for override in overrides if key_of(override).split(".")[0] in model.model_fields]
-    return only_options(root, model, own), [override for override in overrides if override not in own]
+    # A file may go under the name of a section of the training config, as `video=FILE` does beside `video.fps=8`.
+    files = {
+        name
+        for name, field in model.model_fields.items()
+        if name in Config.model_fields and field.annotation == str | None
+    }
+
+    def is_own(override: str) -> bool:
+        name, is_inside, _ = key_of(override).partition(".")
+        is_section = name in files and (is_inside or override.partition("=")[2].startswith("{"))
+        return name in model.model_fields and not is_section
+
+    own = [quoted(override, is_text=key_of(override) in files) for override in overrides if is_own(override)]
+    return only_options(root, model, own), [override for override in overrides if not is_own(override)]
 
 
 def only_options(root: str, model: type[Model], overrides: Sequence[str]) -> Model:

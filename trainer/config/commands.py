@@ -4,10 +4,22 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from trainer.config.keys import Count, Names, Natural, NonNegative, Number, Positive, Precision, Seed, Settings
+from trainer.config.keys import (
+    Count,
+    Location,
+    Names,
+    Natural,
+    NonNegative,
+    Number,
+    Positive,
+    Precision,
+    Seed,
+    Settings,
+    Share,
+)
 from trainer.config.schema import Video
 
-Kind = Literal["initial", "last", "ema", "best"]
+Kind = Literal["initial", "adapted", "last", "ema", "best"]
 
 
 class FromSource(Settings):
@@ -16,11 +28,15 @@ class FromSource(Settings):
     key: str | None
     adapter: str | None = None
     adapter_strength: Annotated[Number, Field(ge=-100, le=100)] = 1.0
-    out: str
 
 
 class Generate(FromSource):
-    prompts: str
+    out: str
+    prompts: str | None
+    controls: str | None = None
+    replay: str | None = None
+    video: str | None = None
+    strength: Share | None = None
     extended_prompts: str | None
     seed: Seed
     samples: Annotated[Count, Field(le=1000)]
@@ -34,13 +50,24 @@ class Generate(FromSource):
     crf: Annotated[int, Field(ge=0, le=51)]
 
 
+class Serve(FromSource):
+    before: str | None
+    host: Location
+    port: Annotated[Natural, Field(le=65_535)]
+    open: bool
+    sessions: Annotated[Count, Field(le=256)]
+    idle_minutes: Positive
+
+
 class Export(FromSource):
+    out: str
     format: Literal["diffusers", "self_forcing", "adapter", "comfyui", "comfyui_lora"]
     dtype: Literal["float32", "bfloat16", "float16"] | None
     overwrite: bool
 
 
 class Evaluate(FromSource):
+    out: str
     videos: str | None
 
 
@@ -61,6 +88,7 @@ class Teacher(Settings):
 
 
 class VBench(FromSource):
+    out: str
     prompts: str | None
     extended_prompts: str | None
     vbench: str | None
@@ -93,7 +121,9 @@ class Plan(Settings):
 
 class Benchmark(Settings):
     out: str | None
-    suite: Literal["update", "loss", "memory", "data"]
+    suite: Literal["update", "loss", "memory", "data", "live"]
+    source: str | None = None
+    frames: Count = 100_000
     repeats: Count
     baseline: bool
     fast: Names
@@ -123,6 +153,14 @@ class Trials(Settings):
 class Sweep(Settings):
     sweep: Trials
     slurm: Slurm
+
+
+class Study(Sweep):
+    arms: Annotated[list[str | list[str]], Field(min_length=1, max_length=32)]
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=100)]
+    out: str
+    equal: Literal["flops", "seconds"]
+    budget: Annotated[Number, Field(gt=0)] | None
 
 
 class Compare(Settings):

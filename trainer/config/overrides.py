@@ -19,7 +19,7 @@ from trainer.errors import UserError
 FILES = (
     *keys_with(PATH | MODEL),
     *("resume", "fork", "hydra.run.dir", "sweep.dir", "source", "out"),
-    *("prompts", "extended_prompts", "start", "adapter", "videos", "model", "vbench"),
+    *("prompts", "extended_prompts", "start", "replay", "before", "adapter", "videos", "model", "vbench"),
 )
 TEXTS = (*FILES, *keys_with(TEXT), "negative_prompt", "slurm.time", "name")
 # Hydra's flags for the primary config travel among the overrides, so that sweeps and batch scripts pass them on.
@@ -36,12 +36,12 @@ def last_text(overrides: Sequence[str], key: str) -> str | None:
     return next((o.partition("=")[2] for o in reversed(overrides) if key_of(o) == key), None)
 
 
-def quoted(override: str) -> str:
+def quoted(override: str, is_text: bool = False) -> str:
     """Quote a path or text that Hydra's grammar would reject or read as a list, a sweep or a number."""
     key, _, value = override.partition("=")
     already = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     is_one_file = key == "then" and not value.startswith("[")
-    if not (matches(key_of(key), TEXTS) or is_one_file) or already or value in ("", "null"):
+    if not (matches(key_of(key), TEXTS) or is_one_file or is_text) or already or value in ("", "null"):
         return override
     return f"{key}={written(value)}"
 
@@ -88,9 +88,7 @@ def values_of(override: str) -> dict[str, Any]:
 def is_plain(override: str) -> bool:
     """Whether it sets a key, and neither chooses an option nor speaks to Hydra."""
     key = key_of(override)
-    return (
-        not group_of(override) and key not in ("experiment", "study", "effort") and not key.startswith(("hydra", "--"))
-    )
+    return not group_of(override) and key not in ("experiment", "effort") and not key.startswith(("hydra", "--"))
 
 
 def chosen_values(overrides: Sequence[str]) -> Iterator[str]:

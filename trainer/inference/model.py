@@ -1,6 +1,6 @@
 """Saved weights, ready to make videos. The Python API and scripts.generate are both this."""
 
-import numbers
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,24 +8,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from models.hub import BUILDING
 from models.protocols import TextEncoder
 from trainer.assembly.frozen import build_codec
-from trainer.assembly.generator import load_maker
+from trainer.assembly.generator import fitted_generator, load_maker
 from trainer.config.commands import FromSource
 from trainer.config.compose import validated
+from trainer.data.controls.signals import resting
 from trainer.data.listing.text_files import MAX_CAPTION_CHARACTERS, tidy
 from trainer.data.video.decoding import Frames, UnusableError
-from trainer.data.video.reading import fit_pictures, read_opening, to_frames, to_pixels
-from trainer.data.video.stills import as_shown
+from trainer.data.video.reading import read_opening, to_pixels
 from trainer.data.video.writing import write_video
 from trainer.errors import UserError
+from trainer.inference.arguments import as_pictures, control_rows, control_track, whole
+from trainer.inference.playback import ENDLESS, Playback
+from trainer.inference.session import LiveSession
 from trainer.inference.sources import Source
-from trainer.networks.conditions import Condition, as_track
+from trainer.networks.conditions import CONTROLS, Condition, as_track
 from trainer.networks.videos import VideoMaker
 from trainer.runtime.precision import master_dtype
 from trainer.runtime.ranks import Ranks
@@ -33,6 +37,10 @@ from trainer.runtime.seeding import derive
 
 BUILDS = ("generator", "codec", "text_encoder")  # the sections whose classes generation needs
 
+REMEMBERED_PROMPTS = 256
+BYTES_A_PARAMETER = 12
+
+Restyled = tuple[Iterator[Frames], float]  # single pictures, and a strength
 Start = str | os.PathLike[str] | Frames | Image.Image
 
 
@@ -44,16 +52,54 @@ class Model:
         self.text_encoder: TextEncoder = self.blueprint.build("text_encoder")
         self._maker: VideoMaker | None = None
         self._embedded: dict[str, Condition] = {}
+        self._remembered = REMEMBERED_PROMPTS  # or as many as one call has brought
 
     @classmethod
     def load(cls, device: torch.device, overrides: Sequence[str], **source: Any) -> "Model":
-        options = validated(FromSource, source | {"out": ""})
+        options = validated(FromSource, source)
         with BUILDING:
             return cls(Source.open(options, overrides, BUILDS, Ranks(device, alone=True)))
 
     @property
     def fps(self) -> float:
         return self.config.video.fps
+
+    @property
+    def controls(self) -> list[str]:
+        """Their names, in the order of a row's numbers."""
+        return [signal.name for signal in self.config.controls.signals or ()]
+
+    @property
+    def captions(self) -> list[str]:
+        """Some that it was trained on, if its author listed them."""
+        listed = self.weights.settings.get("captions")
+        return [one for one in listed if isinstance(one, str)] if isinstance(listed, list) else []
+
+    def session(self, prompt: str, *, seed: int = 0, start: Start | None = None, sample: int = 0) -> LiveSession:
+        """A video to make step by step. Its first frames follow the `start`, and do not repeat it."""
+        seed, sample = whole("seed", seed, least=-(2**63)), whole("sample", sample)
+        if hasattr(self.text_encoder, "stays"):
+            self.text_encoder.stays = self._has_room_beside
+        (text,), opening = self.embed([prompt]), None if start is None else self.opening(start, None, ENDLESS)
+        condition = replace(self.condition(text, opening, {}, ENDLESS), tracks=self.steering(None)[0])
+        playback = Playback(self.ready(text), self.codec, [condition], [derive(seed, text.text, sample)])
+        return LiveSession(playback, self.config, lambda later: self.embed([later])[0])
+
+    def _has_room_beside(self, network: nn.Module) -> bool:
+        """For the generator with its cache and the codec's work, and for as much again as the text encoder takes."""
+        free = (
+            torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else psutil.virtual_memory().available
+        )
+        generator = sum(parameter.numel() for parameter in fitted_generator(self.blueprint, self.weights).parameters())
+        return free > BYTES_A_PARAMETER * generator + sum(parameter.nbytes for parameter in network.parameters())
+
+    def steering(self, controls: Any) -> tuple[dict[str, Tensor], int]:
+        """A video's tracks, and its length if none is asked for. Without `controls`, nothing is pressed."""
+        signals, trained = self.config.controls.signals or [], self.config.video.frames
+        if controls is None and not signals:
+            return {}, trained
+        rows = resting(signals)[None] if controls is None else control_rows(controls, signals)
+        return {CONTROLS: control_track(rows, signals, self.codec.time_stride)}, len(rows) if rows[1:].size else trained
 
     def stream(
         self,
@@ -64,20 +110,25 @@ class Model:
         start: Start | None = None,
         sample: int = 0,
         then: Mapping[int, str] | None = None,
+        controls: Any = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> Iterator[Frames]:
         """Yields uint8 [frames, rows, columns, 3] arrays as soon as they are decoded.
 
         `start` is a picture or a clip, as a file, a PIL image or a uint8 array. `then` maps frames to later prompts.
+        `controls` is a file or rows, of which row t acts between frames t and t + 1, or one row for all.
         `inputs` holds a row for each frame of each further input that the student was trained with.
         """
-        frames = self.config.video.frames if frames is None else _whole("frames", frames, least=1)
-        seed, sample = _whole("seed", seed, least=-(2**63)), _whole("sample", sample)
-        later = dict(sorted((_whole("A frame of `then`", frame), text) for frame, text in (then or {}).items()))
+        tracks, length = self.steering(controls)
+        tracks |= {name: self._track(name, rows) for name, rows in (inputs or {}).items()}
+        frames = length if frames is None else whole("frames", frames, least=1)
+        seed, sample = whole("seed", seed, least=-(2**63)), whole("sample", sample)
+        later = dict(sorted((whole("A frame of `then`", frame), text) for frame, text in (then or {}).items()))
         first, *others = self.embed([prompt, *later.values()])
         opening = None if start is None else self.opening(start, None, frames)
-        condition = self.condition(first, opening, dict(zip(later, others, strict=True)), frames)
-        condition = replace(condition, tracks={name: self._track(name, rows) for name, rows in (inputs or {}).items()})
+        condition = replace(
+            self.condition(first, opening, dict(zip(later, others, strict=True)), frames), tracks=tracks
+        )
         return (parts[0] for parts in self.videos([condition], [derive(seed, first.text, sample)], frames))
 
     def generate(
@@ -89,15 +140,18 @@ class Model:
         start: Start | None = None,
         sample: int = 0,
         then: Mapping[int, str] | None = None,
+        controls: Any = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> Frames:
         """The whole video of `stream`."""
-        parts = self.stream(prompt, seed=seed, frames=frames, start=start, sample=sample, then=then, inputs=inputs)
+        parts = self.stream(
+            prompt, seed=seed, frames=frames, start=start, sample=sample, then=then, controls=controls, inputs=inputs
+        )
         return np.concatenate(list(parts))
 
     def save(self, video: Frames | Iterable[Frames], path: str | os.PathLike[str], *, crf: int = 16) -> None:
         """What `generate` returned, or a `stream` as it arrives, in the format that the file's suffix names."""
-        write_video(Path(path), [video] if isinstance(video, np.ndarray) else video, self.fps, _whole("crf", crf))
+        write_video(Path(path), [video] if isinstance(video, np.ndarray) else video, self.fps, whole("crf", crf))
 
     def _track(self, name: str, rows: Any) -> Tensor:
         if name not in self.config.input:
@@ -113,22 +167,20 @@ class Model:
         texts = [tidy(prompt) if isinstance(prompt, str) else "" for prompt in given]
         if not all(0 < len(text) <= MAX_CAPTION_CHARACTERS for text in texts):
             raise UserError(f"A prompt must be a text of between 1 and {MAX_CAPTION_CHARACTERS:,} characters.")
-        if new := [text for text in dict.fromkeys(texts) if text not in self._embedded]:
+        known = dict(self._embedded)
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
             for tokens, text in zip(self.text_encoder.encode(new, self.device), new, strict=True):
-                self._embedded[text] = Condition(text, tokens, self.text_encoder.positions)
-        return [self._embedded[text] for text in texts]
+                known[text] = Condition(text, tokens, self.text_encoder.positions)
+            self._remembered = max(self._remembered, len(texts))
+            self._embedded = dict(list(known.items())[-self._remembered :])
+        return [known[text] for text in texts]
 
     @torch.no_grad()
     def opening(self, start: Start, count: int | None, frames: int) -> Tensor:
         """The latents of a picture, or of `count` frames of a clip; by default of its first chunk, or a whole array."""
         video, stride = self.config.video, self.codec.time_stride
-        start = as_shown(start) if isinstance(start, Image.Image) else start
-        if not isinstance(start, np.ndarray | str | os.PathLike):
-            raise UserError(f"start is a {type(start).__name__}. Give a file, a PIL image or a uint8 array.")
-        if isinstance(start, np.ndarray):
-            if start.dtype != np.uint8 or start.ndim not in (3, 4) or start.shape[-1] != 3 or not start.size:
-                raise UserError("A start array must be uint8 RGB: [rows, columns, 3] or [frames, rows, columns, 3].")
-            pictures = fit_pictures(start.reshape(-1, *start.shape[-3:]), video)
+        if not isinstance(start, str | os.PathLike):
+            pictures = as_pictures("start", start, video)
         else:
             count = count or 1 + (self.config.sampler.chunk_frames - 1) * stride
             try:
@@ -167,21 +219,20 @@ class Model:
                 self._maker = load_maker(self.blueprint, self.weights, self.codec, like.tokens.shape[1], self.device)
             return self._maker
 
-    def videos(self, conditions: Sequence[Condition], seeds: Sequence[int], frames: int) -> Iterator[list[Frames]]:
+    def videos(
+        self, conditions: Sequence[Condition], seeds: Sequence[int], frames: int, restyled: Restyled | None = None
+    ) -> Iterator[list[Frames]]:
         """The next frames of each video of a batch."""
-        for pixels in self.ready(conditions[0]).stream(self.codec, conditions, seeds, frames):
-            if not (finite := pixels.isfinite().flatten(1).all(1)).all():
-                text = conditions[int(finite.int().argmin())].text
-                raise UserError(
-                    f"The video of '{text}' is not finite, and was not saved. "
-                    "The weights may hold NaN or infinite values: try other ones, or precision.generator=fp32 "
-                    "precision.codec=fp32."
-                )
-            yield [to_frames(video) for video in pixels]
+        playback = Playback(maker := self.ready(conditions[0]), self.codec, conditions, seeds)
 
+        def step() -> Iterator[list[Frames]]:
+            if restyled is None:
+                return playback.step()
+            pictures = list(itertools.islice(restyled[0], playback.next_frames))
+            pictures += pictures[-1:] * (playback.next_frames - len(pictures))
+            return playback.step(restyled=(to_pixels([np.stack(pictures)], self.device, maker.dtype)[0], restyled[1]))
 
-def _whole(name: str, value: Any, least: int = 0) -> int:
-    """A Python int, since a seed is hashed by how it prints."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise UserError(f"{name} is {value!r}. It must be a whole number{f' of at least {least}' * (least >= 0)}.")
-    return int(value)
+        for parts in itertools.chain(playback.opening(), itertools.chain.from_iterable(iter(step, None))):
+            yield [part[:frames] for part in parts]
+            if (frames := frames - len(parts[0])) <= 0:
+                return

@@ -20,6 +20,7 @@ from trainer.config.keys import assign, flattened, matches
 from trainer.config.load import is_trusted, load_config
 from trainer.config.overrides import key_of, last_text
 from trainer.config.schema import Config
+from trainer.config.stages import ADAPT
 from trainer.config.stored import stored_config
 from trainer.config.trust import export_settings, run_settings
 from trainer.errors import UserError
@@ -126,7 +127,11 @@ class Source:
         if not self.run.exists:
             return self._file_weights()
         kind, export = self.kind or "best", self.run / "export"
-        if kind == "initial":
+        if kind == "adapted" and self.run.has_trained and self.checkpoint().state["progress"]["adapts"]:
+            if not (adapted := CheckpointStore(self.run / "checkpoints", self.ranks).latest(WEIGHT_SECTIONS, ADAPT)):
+                raise UserError(f"{self.name} has no checkpoint at the end of adaptation. Use other weights.")
+            return self.exporter.weights(adapted, kind)
+        if kind in ("initial", "adapted"):
             checkpoint = self.checkpoint() if self.run.has_trained else None
             weights = self.exporter.unchanged_initial(checkpoint) if checkpoint else initial_weights(self.blueprint)
             weights = replace(weights, codec=checkpoint.section("codec")) if checkpoint else weights

@@ -1,14 +1,13 @@
 """The one way from conditions and seeds to videos, for training, evaluation and generation."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from models.protocols import Decoder, Generator
-from models.rollout import Chunk, Noise, Session
+from models.protocols import Generator
+from models.rollout import Chunk, Inputs, Noise, Session
 from models.schedule import Schedule
 from trainer.networks.conditions import Condition, given_of, inputs_of, pictures_of, text_of
 from trainer.runtime.ranks import to_device
@@ -45,28 +44,19 @@ class VideoMaker:
         self, session: Session, conditions: Sequence[Condition], exit_index: int | None = None, lead_in: int = 0
     ) -> Iterator[Chunk]:
         """The chunks after the given frames. The first `lead_in` ignore the exit."""
-        given, size = conditions[0].given, self.schedule.chunk_frames
         pictures = pictures_of(conditions, self.device, self.dtype)
-        switches = {chunk: place for place, (chunk, _) in enumerate(conditions[0].switches)}
-        for index, first in enumerate(range(0 if given is None else given.shape[1], session.frames, size)):
-            text = self.text([one.switches[switches[index]][1] for one in conditions]) if index in switches else None
-            inputs, own_exit = inputs_of(conditions, first, size, self.device), None if index < lead_in else exit_index
-            yield session.step(inputs, text, exit_index=own_exit, pictures=pictures)
+        for index in range((session.frames - conditions[0].given_frames) // self.schedule.chunk_frames):
+            own_exit = None if index < lead_in else exit_index
+            yield session.step(*self.planned(conditions, index), exit_index=own_exit, pictures=pictures)
+
+    def planned(self, conditions: Sequence[Condition], chunk: int) -> tuple[Inputs, Tensor | None]:
+        """The inputs that the conditions hold for a chunk after the given frames, and any new text."""
+        size, later = self.schedule.chunk_frames, [dict(one.switches).get(chunk) for one in conditions]
+        text = self.text(list(filter(None, later))) if later[0] else None
+        return inputs_of(conditions, conditions[0].given_frames + chunk * size, size, self.device), text
 
     def chunks(
         self, conditions: Sequence[Condition], seeds: Sequence[int], frames: int | None = None
     ) -> Iterator[Chunk]:
         """As at inference, until the videos have that many latent `frames`, or their trained length."""
         return self.rollout(self.session(conditions, seeds, frames or self.latent_shape[1]), conditions)
-
-    @torch.no_grad()
-    def stream(
-        self, decoder: Decoder, conditions: Sequence[Condition], seeds: Sequence[int], frames: int
-    ) -> Iterator[Tensor]:
-        """Videos of any number of `frames`, as [videos, 3, some frames, rows, columns] as soon as those exist."""
-        given, length = given_of(conditions), 1 + -(-(frames - 1) // decoder.time_stride)
-        made = (chunk.clean for chunk in self.chunks(conditions, seeds, length))
-        for pixels in decoder.stream(itertools.chain([] if given is None else [given], made)):
-            if frames > 0:
-                yield pixels[:, :, :frames]
-            frames -= pixels.shape[2]

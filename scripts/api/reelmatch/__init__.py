@@ -35,13 +35,14 @@ import torch  # noqa: E402
 from models.errors import ModelError  # noqa: E402
 from trainer.errors import UserError  # noqa: E402
 from trainer.inference.model import Model  # noqa: E402
+from trainer.inference.session import LiveSession  # noqa: E402
 
-__all__ = ["Model", "ModelError", "UserError", "load"]
+__all__ = ["LiveSession", "Model", "ModelError", "UserError", "load"]
 
 
 def load(
     source: str | os.PathLike[str],
-    weights: Literal["initial", "last", "ema", "best"] | None = None,
+    weights: Literal["initial", "adapted", "last", "ema", "best"] | None = None,
     *,
     key: str | None = None,
     adapter: str | os.PathLike[str] | None = None,

@@ -1,0 +1,102 @@
+import gc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reelmatch
+import torch
+
+from models.codecs.wan_vae import WanVAE
+from scripts import generate
+from tests.clips import read_all, write
+from tests.helpers import refusal
+from trainer.data import shapes
+
+CLIP = shapes.render(0, 12, 16, 16)[0]
+
+
+def steps(session, count, **given):
+    return np.concatenate([session.step(**given) for _ in range(count)])
+
+
+@pytest.fixture(scope="module")
+def wan(small_models):
+    sizes = ["video={frames:21,height:16,width:16}", f"wan={small_models}/wan", "precision={generator:fp32,codec:fp32}"]
+    return lambda *more: reelmatch.load(small_models / "wan", overrides=[*sizes, *more])
+
+
+def test_unchanged_steps_give_generates_frames_and_follow_a_start_without_repeating_it(finished_run, wan):
+    for model in (reelmatch.load(finished_run), wan(), wan("picture.share=0.5")):
+        for start, given in ((None, 0), (CLIP[0], 1)):
+            session = model.session("a cat", seed=3, start=start)
+            count = session.next_frames
+            made = [session.step("a cat") for _ in range(4)]
+            assert len(made[0]) == count
+            made = np.concatenate(made)
+            assert (made == model.generate("a cat", seed=3, start=start, frames=given + len(made))[given:]).all()
+
+
+def test_a_new_prompt_is_a_switch_of_generate_and_loads_nothing(finished_run, monkeypatch):
+    model = reelmatch.load(finished_run)
+    session = model.session("a cat")
+    monkeypatch.setattr(model.text_encoder, "_network", None)
+    made = np.concatenate([steps(session, 2), session.step("a dog"), session.step()])
+    assert (made == model.generate("a cat", frames=8, then={4: "a dog"})).all()
+    assert (made != model.generate("a cat", frames=8)).any()
+    assert torch.is_grad_enabled()
+
+
+def test_controls_hold_and_a_refused_step_changes_nothing(steered_run, finished_run):
+    model, rows = reelmatch.load(steered_run, "last"), np.array([[9, 0], [0, 9], [5, 5], [-9, 2.0]])
+    session = model.session("a shape", start=CLIP[0])
+    made = [session.step(controls=rows[:2])]
+    for wrong in ([1, 2, 3], rows[:3], [np.nan, 0], "left", {"control 3": 1}, object()):
+        with pytest.raises(reelmatch.UserError, match="controls"):
+            session.step("another prompt", wrong)
+    made += [session.step(controls=torch.tensor(rows[2:])), session.step(), session.step(controls={"control 2": 7})]
+    every = [*rows, rows[3], rows[3], [0, 7]]
+    assert (np.concatenate(made) == model.generate("a shape", start=CLIP[0], controls=every, frames=9)[1:]).all()
+    with pytest.raises(reelmatch.UserError, match="trained without controls"):
+        reelmatch.load(finished_run).session("a cat").step(controls=[1])
+
+
+def test_a_session_holds_no_more_tensors_as_it_goes_on(finished_run):
+    session, held = reelmatch.load(finished_run).session("a cat"), []
+    for _ in range(2):
+        for step in range(12):
+            session.step(f"prompt {step % 3}", frames=CLIP[0] if step % 2 else None)
+        gc.collect()
+        held.append(sum(one.nbytes for one in gc.get_objects() if type(one) is torch.Tensor))
+    assert held[0] == held[1]
+
+
+def test_strength_goes_from_the_input_to_the_plain_video(finished_run):
+    model = reelmatch.load(finished_run)
+
+    def restyled(strength):
+        session = model.session("a cat")
+        return np.concatenate([session.step(frames=part, strength=strength) for part in np.split(CLIP, 6)])
+
+    errors = [np.abs(restyled(strength).astype(int) - CLIP).mean() for strength in (0, 0.05, 0.5, 1)]
+    assert errors == sorted(set(errors))
+    assert errors[0] < 4
+    assert (restyled(1) == model.generate("a cat", frames=12)).all()
+    with pytest.raises(reelmatch.UserError, match="strength is 2"):
+        restyled(2)
+
+
+def test_wans_vae_encodes_a_stream_as_it_does_the_whole(small_models, wan):
+    codec, video = WanVAE(str(small_models / "wan")), torch.rand(1, 3, 21, 16, 16)
+    torch.testing.assert_close(torch.cat(list(codec.encode_stream(video.split([9, 12], 2))), 2), codec.encode(video))
+    session = wan().session("a cat")
+    assert [len(session.step(frames=frames)) for frames in (CLIP[:9], CLIP, None, CLIP)] == [9, 12, 12, 12]
+
+
+def test_a_file_is_restyled_at_the_models_rate(finished_run, capsys):
+    write(Path("my film, fast.mp4"), list(CLIP[:10]), 16)
+    arguments = [f"source={finished_run}", "video=my film, fast.mp4", "export.captions=1", "out=made", "crf=0"]
+    generate.main([*arguments, "strength=0"])
+    (made,) = (read_all(file) for file in Path("made").glob("*.mp4"))
+    assert np.abs(made.astype(int) - CLIP[:10:2]).mean() < 5
+    assert "restyled" in refusal(capsys, generate.main, arguments)
+    assert "Add video=" in refusal(capsys, generate.main, [arguments[0], "out=other", "strength=0.5"])

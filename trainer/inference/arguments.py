@@ -1,0 +1,83 @@
+"""What users pass from Python, checked and in the model's own terms."""
+
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from trainer.config.schema import Signal, Video
+from trainer.data.controls.cells import Recorded, from_array, from_rows
+from trainer.data.controls.files import SUFFIXES, ControlSource, read_controls
+from trainer.data.controls.poses import Rows
+from trainer.data.controls.signals import aligned, standardised
+from trainer.data.video.decoding import Frames
+from trainer.data.video.reading import fit_pictures
+from trainer.data.video.stills import as_shown
+from trainer.errors import UserError
+from trainer.networks.conditions import as_track
+
+
+def whole(name: str, value: Any, least: int = 0) -> int:
+    """A Python int, since a seed is hashed by how it prints."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UserError(f"{name} is {value!r}. It must be a whole number{f' of at least {least}' * (least >= 0)}.")
+    return int(value)
+
+
+def as_strength(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise UserError(
+            f"strength is {value!r}. It must be a number from 0, which keeps the input, to 1, which ignores it."
+        )
+    return float(value)
+
+
+def as_pictures(name: str, given: Any, video: Video) -> Frames:
+    """One picture or several, at the model's size."""
+    given = as_shown(given) if isinstance(given, Image.Image) else given
+    if isinstance(given, list | tuple) and given:
+        return np.concatenate([as_pictures(name, one, video) for one in given])
+    if not isinstance(given, np.ndarray):
+        raise UserError(
+            f"{name} is a {type(given).__name__}. Give a {'file, a ' * (name == 'start')}PIL image or a uint8 array."
+        )
+    if given.dtype != np.uint8 or given.ndim not in (3, 4) or given.shape[-1] != 3 or not given.size:
+        raise UserError(f"A {name} array must be uint8 RGB: [rows, columns, 3] or [frames, rows, columns, 3].")
+    return fit_pictures(given.reshape(-1, *given.shape[-3:]), video)
+
+
+def control_rows(given: Any, signals: Sequence[Signal] | None) -> Rows:
+    """From a file, from one row, or from several. A row is numbers, names of keys, or a mapping of names to values."""
+    if not signals:
+        raise UserError("This model was trained without controls, so it cannot take any.")
+    try:
+        recorded = _recorded(given.detach().cpu().float().numpy() if isinstance(given, Tensor) else given, len(signals))
+        rows = aligned(recorded, signals, may_omit=True)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise UserError(f"The controls cannot be used: {error}.") from error
+    # A pose, like a row, goes with a frame.
+    return np.concatenate((rows, rows[-1:] if len(rows) else np.zeros((1, len(signals))))) if recorded.is_pose else rows
+
+
+def _recorded(given: Any, width: int) -> Recorded:
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith((*SUFFIXES, ".json"))):
+        return read_controls(ControlSource(os.path.expanduser(given)))
+    if isinstance(given, str | Mapping | set | frozenset):
+        return from_rows([given])
+    if isinstance(given, list | tuple) and all(isinstance(one, str) for one in given):
+        return from_rows([given])
+    if isinstance(given, list | tuple) and not all(isinstance(one, numbers.Real | np.generic) for one in given):
+        return from_array(np.array(given)) if all(np.ndim(one) == 2 for one in given) else from_rows(given)
+    array = np.asarray(given)
+    return from_array(array.reshape(-1, 1 if width == 1 else array.size or 1) if array.ndim < 2 else array)
+
+
+def control_track(rows: Rows, signals: Sequence[Signal], time_stride: int) -> Tensor:
+    """For a whole video, in which row t acts between frames t and t + 1. The last row holds from then on."""
+    leading = np.concatenate((rows[:1], rows, rows[-1:].repeat(time_stride, 0)))
+    return as_track(torch.from_numpy(standardised(leading, signals)).float(), time_stride)
