@@ -10,10 +10,11 @@ def main(overrides: list[str]) -> None:
 
     from trainer.inference.generation import generate
     from trainer.inference.model import BUILDS
+    from trainer.inference.replaying import replay
     from trainer.inference.sources import opened
 
     with opened(settings, rest, BUILDS) as source:
-        generate(settings, source)
+        (replay if settings.replay else generate)(settings, source)
 
 
 if __name__ == "__main__":

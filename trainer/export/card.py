@@ -1,6 +1,5 @@
 """The model card that lets an export be published as it is."""
 
-import re
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -14,6 +13,7 @@ from trainer.config.identity import deciding
 from trainer.config.trust import HUB_ID, TOKEN
 from trainer.storage.files import write_text
 from trainer.tracking.report import summary_rows
+from trainer.tracking.text import markdown_text
 
 CARD = "README.md"
 MARK = "<!-- Written by reelmatch, which replaces this file while this line is in it. -->"
@@ -36,20 +36,15 @@ def write_card(folder: Path, summary: Mapping[str, Any] | None) -> None:
     told: dict[str, Any] = {}
     if summary and "verdict" in summary and kind == "best" and update == summary["best_update"]:
         caveats = [*summary.get("caveats", ()), *summary["warnings"][-1:]]
-        told = {"verdict": _as_text(summary["verdict"]["text"]), "caveats": list(map(_as_text, caveats))}
-        told["scores"] = [list(map(_as_text, row)) for row in summary_rows(summary)]
+        told = {"verdict": markdown_text(summary["verdict"]["text"]), "caveats": list(map(markdown_text, caveats))}
+        told["scores"] = [list(map(markdown_text, row)) for row in summary_rows(summary)]
     facts = {key: config[key] for key in ("video", "sampler")} | {
-        "kind": kind and _as_text(kind),
-        "update": _as_text(update),
+        "kind": kind and markdown_text(kind),
+        "update": markdown_text(update),
     }
     template = (files("trainer.tracking") / "templates/card.md").read_text(encoding="utf-8")
     card = ModelCard.from_template(data, template_str=template, mark=MARK, recipe=_recipe(config), **facts, **told)
     write_text(file, card.content + "\n")
-
-
-def _as_text(value: object) -> str:
-    """Captions and stored values must not become Markdown or HTML."""
-    return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_)", r"\\\1", " ".join(str(value).split()))
 
 
 def _recipe(config: Mapping[str, Any]) -> str:

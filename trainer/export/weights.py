@@ -33,7 +33,10 @@ def described(weights: Weights, config: Config, /, **facts: object) -> Weights:
     """With what an export says of itself."""
     plain = config.plain()
     own = {key: plain[key] for key in ("sampler", "video")}
-    return replace(weights, settings=weights.settings | own | facts | {"config": without_paths(config)})
+    settings = weights.settings | own | facts | {"config": without_paths(config)}
+    if (captions := settings.pop("captions", None)) and isinstance(captions, list) and config.export.captions:
+        settings["captions"] = captions[: config.export.captions]
+    return replace(weights, settings=settings)
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Exporter:
         weights = Weights(
             tensors, state["architecture"], str(checkpoint.folder), files, kind, {}, checkpoint.section("codec")
         )
-        facts = {"update": update, "run_update": state["progress"]["update"]}
+        facts = {"update": update, "run_update": state["progress"]["update"], "captions": state.get("captions")}
         return described(
             weights, self.config, weights=kind, references=f"contents {state['digests']['data.path']}", **facts
         )

@@ -45,6 +45,8 @@ def export_source(source: Source, options: Export) -> None:
     dtype = getattr(torch, options.dtype) if options.dtype else None
     _require_unneeded(out, source)
     _require_free(out, form, options.overwrite)
+    if form != "diffusers" and source.config.controls.signals:
+        raise UserError(f"format={form} cannot carry the layer that takes the controls. Use format=diffusers.")
     if form in ONE_FILE and class_name != WAN_CLASS:
         raise UserError(f"{ONE_FILE[form]} cannot load a {class_name}. Use format=diffusers.")
     if form.startswith("comfyui") and out.suffix != ".safetensors":
@@ -84,7 +86,7 @@ def _both_sets(source: Source) -> list[Source]:
 
 
 def _adapter(source: Source, dtype: torch.dtype | None) -> dict[str, torch.Tensor]:
-    if not source.run.exists or source.config.lora.rank is None or source.kind == "initial":
+    if not source.run.exists or source.config.lora.rank is None or source.kind in ("initial", "adapted"):
         raise UserError("An export of the adapter alone needs the folder of a run that trained with lora.rank.")
     trained = trained_section(source.checkpoint(), source.kind or "best")
     if not all(map(is_adapter, trained)):

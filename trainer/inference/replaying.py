@@ -1,0 +1,105 @@
+"""Recordings beside what the model makes from their first frames and their controls."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from trainer.bank.scanner import content_digest
+from trainer.bank.steering import rows_of
+from trainer.config.commands import Generate
+from trainer.data.controls.files import ControlSource, read_controls
+from trainer.data.controls.signals import leading_to
+from trainer.data.listing.account import UNNAMED, CaptionedFile
+from trainer.data.listing.columns import Columns
+from trainer.data.listing.folders import GENERATION_MARKER
+from trainer.data.listing.manifest import list_sources
+from trainer.data.listing.prompts import read_prompts
+from trainer.data.video.cutting import frames_in, span_of
+from trainer.data.video.decoding import Frames, UnusableError
+from trainer.data.video.reading import frames_at_rate, read_frames, read_timeline
+from trainer.data.video.writing import write_mp4
+from trainer.errors import UserError
+from trainer.inference.generation import settings_of
+from trainer.inference.model import Model
+from trainer.inference.orders import Order, filling
+from trainer.inference.sources import Source
+from trainer.storage.files import short_hash, slug
+from trainer.tracking.console import progress
+
+log = logging.getLogger(__name__)
+
+
+def replay(options: Generate, source: Source) -> None:
+    model = Model(source)
+    if not model.controls:
+        raise UserError(f"{source.name} was trained without controls, so there is nothing to replay. Use start=.")
+    if clash := [key for key in ("start", "video", "strength", "then", "extended_prompts") if getattr(options, key)]:
+        raise UserError(f"A replay follows its recording. Leave out {clash[0]}=.")
+    episodes = {order: one for one in _episodes(options, model) for order in _orders(one, options.samples)}
+    settings = settings_of(options, model, options.frames, [])
+    with filling(Path(options.out, GENERATION_MARKER), settings, list(episodes), source.ranks) as todo:
+        own = source.ranks.share(todo)
+        model.embed(order.prompt for order in own)
+        for order in progress(own, "Replaying", len(own)):
+            try:
+                parts = _side_by_side(model, episodes[order], options, order.sample)
+                write_mp4(Path(options.out, order.name), parts, model.fps, options.crf)
+            except (UnusableError, ValueError) as error:
+                raise UserError(f"{episodes[order].path} cannot be replayed: {error}.") from error
+    log.info("%d replays made in %s, each with the recording on the left.", len(todo), options.out)
+
+
+def _episodes(options: Generate, model: Model) -> list[CaptionedFile]:
+    data = model.config.data
+    columns = Columns(None, None, True, True, data.control_column, data.camera)
+    listing = list_sources(Path(str(options.replay)).expanduser(), columns, None, UNNAMED)
+    for one in listing.rejected:
+        log.warning("Left out: %s (%s).", one.source, one.reason)
+    if options.controls and listing.sources[1:]:
+        raise UserError("controls= names those of one recording. Leave it out, or give replay= one video.")
+    episodes = [
+        one._replace(controls=ControlSource(options.controls)) if options.controls else one for one in listing.sources
+    ]
+    if not episodes or not all(one.controls for one in episodes):
+        raise UserError(
+            f"replay={options.replay} needs videos that all have controls, as in training, or controls=FILE."
+        )
+    prompts = read_prompts(Path(options.prompts)) if options.prompts else []
+    fallback = prompts or model.captions
+    if not fallback and any(one.caption == UNNAMED for one in episodes):
+        raise UserError("A recording has no caption, and the model lists none. Add prompts=FILE, with one line.")
+    return [one._replace(caption=fallback[0]) if prompts or one.caption == UNNAMED else one for one in episodes]
+
+
+def _orders(episode: CaptionedFile, samples: int) -> list[Order]:
+    """Named by their contents, so that a changed recording is replayed again."""
+    assert episode.controls is not None
+    rows = read_controls(episode.controls).rows.tobytes().hex()
+    stem = (
+        f"{slug(Path(episode.path).stem, 80)}-{short_hash(repr([content_digest(episode.path), episode.segment, rows]))}"
+    )
+    return [Order(f"{stem}-{sample}.mp4", episode.caption, episode.caption, sample) for sample in range(samples)]
+
+
+def _side_by_side(model: Model, episode: CaptionedFile, options: Generate, sample: int) -> Iterator[Frames]:
+    assert episode.controls is not None
+    path, config = Path(episode.path), model.config
+    timeline = read_timeline(path, picture_rate=model.fps)
+    span = span_of(episode.segment, timeline, alone=False)
+    rows, start = rows_of(read_controls(episode.controls), config.controls.signals or [], frames_in(span, timeline))
+    numbers = frames_at_rate(timeline, span, model.fps)[: options.frames]
+    if len(numbers) < 2:
+        raise ValueError("it has no second frame")
+    controls, real = (
+        leading_to(rows, [number - start for number in numbers])[1:],
+        read_frames(path, numbers, config.video),
+    )
+    first = next(real)
+    made = model.stream(
+        episode.caption, seed=options.seed, sample=sample, start=first, frames=len(numbers), controls=controls
+    )
+    for pair in zip(itertools.chain([first], real), itertools.chain.from_iterable(made), strict=True):
+        yield np.concatenate(pair, 1)[None]
