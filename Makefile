@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAUNCH := $(BIN)/accelerate launch --quiet --config_file conf/accelerate/one_process.yaml
 
-.PHONY: install demo test test-slow lint gpu-check warm-start docs
+.PHONY: install demo play test test-slow lint gpu-check warm-start islands docs
 
 install: .venv/.installed
 
@@ -13,6 +13,9 @@ install: .venv/.installed
 
 demo: install
 	$(LAUNCH) train.py
+
+play: install
+	$(BIN)/python -m scripts.serve source=bundled:islands before=bundled:islands_adapted port=0 open=true
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -37,3 +40,9 @@ docs: install
 warm-start: install
 	$(LAUNCH) train.py experiment=demo_warm_start
 	$(BIN)/python -m scripts.export source=runs/demo_warm_start weights=ema dtype=float16 out=runs/warm_start overwrite=true
+
+# The world of `make play`, and the same before matching.
+islands: install
+	$(LAUNCH) train.py experiment=demo_play
+	$(BIN)/python -m scripts.export source=runs/demo_play dtype=float16 out=runs/islands overwrite=true
+	$(BIN)/python -m scripts.export source=runs/demo_play weights=adapted dtype=float16 out=runs/islands_adapted overwrite=true

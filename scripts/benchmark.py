@@ -10,8 +10,9 @@ def main(overrides: list[str]) -> None:
 
     from trainer.benchmark.suites import benchmark
     from trainer.planning.footprint import Estimator
+    from trainer.serve.measure import measure_live
 
-    benchmark(settings, rest, Estimator)
+    benchmark(settings, rest, Estimator, measure_live)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ BENCHMARKS = {
         [*WAN, "batch.population=4", "batch.gradient=2", "batch.exit_groups=2", "baseline=true"],
         [*SMALL, "baseline=true"],
     ),
+    "live": (["experiment=wan_1_3b", "suite=live", "frames=200"], [*SMALL, "suite=live", "frames=20"]),
 }
 PARTS = ("cuda_tests", *BENCHMARKS)
 CUDA_TESTS = Path(str(files("trainer"))).parent / "tests/trainer/update/test_cuda.py"
@@ -107,5 +108,7 @@ def table(results: dict[str, dict[str, Any]]) -> str:
                 f"{peak:.3g}",
             ]
             note = f"{result['speedup']:.2f} times the baseline's speed" if "speedup" in result else ""
+        elif "session_fps" in result:
+            figures[0], note = result["hardware"], f"{result['session_fps']:.3g} frames a second"
         rows.append([part, *figures, note.replace("|", "/")])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -27,7 +27,6 @@ from trainer.runtime.ranks import Ranks
 from trainer.storage.files import to_json, write_json
 from trainer.tracking.console import to_console
 from trainer.update.fresh_videos import FreshVideos
-from trainer.update.gradients import GradientSet
 from trainer.update.step import Step
 
 log = logging.getLogger(__name__)
@@ -38,15 +37,18 @@ CONTEXT_BYTES = 0.6e9  # of a card, that CUDA takes outside torch's allocator
 SAME_GRADIENT = {"fp64": 1e-6, "fp32": 1e-3, "bf16": 0.1}  # relative
 
 
-def benchmark(options: Benchmark, overrides: Sequence[str], estimator: Callable[[int], Any]) -> None:
-    """`estimator` is the planner's, to set beside the measured memory."""
-    if "experiment" not in map(key_of, overrides):
+def benchmark(
+    options: Benchmark, overrides: Sequence[str], estimator: Callable[[int], Any], live: Callable[..., Result]
+) -> None:
+    """`estimator` is the planner's, to set beside the measured memory. `live` is the server's own suite."""
+    if options.suite != "live" and "experiment" not in map(key_of, overrides):
         overrides = ["experiment=bench_generator", *overrides]
     suites: dict[str, Callable[..., Result]] = {
         "update": _updates,
         "loss": _loss,
         "memory": partial(_memory, estimator),
         "data": lambda *_: benchmark_data(),
+        "live": live,
     }
     with to_console(), launched() as ranks:
         if options.gpu_memory_gb and ranks.device.type == "cuda":
@@ -118,7 +120,9 @@ def gradient_error(step: Step, config: Config) -> float:
     """How far the baseline's gradient is from ours. Timing two different computations would mean nothing."""
     (fresh,) = step.objectives
     assert isinstance(fresh, FreshVideos)
-    ours: GradientSet = step.gradient(1, {}).to("cpu")
+    ours = step.gradient(1, {})
+    assert ours is not None
+    ours.to("cpu")
     error = released_gradient(fresh, config, 1).add(ours.tensors, -1).norm() / ours.norm()
     fresh.discard()
     step.phases.report()

@@ -1,0 +1,38 @@
+"""What the page may ask. Each message gets one answer, and the page waits for it, so nothing ever queues."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from trainer.config.keys import Seed, Settings, Share
+from trainer.data.controls.cells import MOST_CONTROLS
+
+LARGEST_MESSAGE = 8 << 20
+LONGEST_PROMPT = 2000
+
+Prompt = Annotated[str, Field(max_length=LONGEST_PROMPT)]
+Picture = str  # JPEG or PNG in base64, of the video's size
+
+
+class Begin(Settings):
+    type: Literal["start"]
+    prompt: Prompt
+    seed: Annotated[Seed, Field(lt=2**53)] = 0
+    picture: Picture | None = None
+    compare: bool = False
+
+
+class Advance(Settings):
+    type: Literal["step"]
+    prompt: Prompt | None = None
+    controls: Annotated[list[Annotated[float, Field(ge=-1e12, le=1e12)]], Field(max_length=MOST_CONTROLS)] | None = None
+    frames: Annotated[list[Picture], Field(min_length=1, max_length=256)] | None = None
+    strength: Share | None = None
+
+
+class Ask(Settings):
+    type: Literal["download", "renew"]
+
+
+Message = Begin | Advance | Ask
+MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
