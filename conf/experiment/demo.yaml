@@ -38,6 +38,7 @@ optimizer:
   warmup: 2
   betas: [0.7, 0.9]
   clip: 1.0
+dmd: {critic_lr: 3.0e-4, levels: [0.2, 0.98], every: 1}   # when it is enabled
 match:
   updates: null
 eval:

@@ -34,6 +34,13 @@ CASES = {
         "match.objectives=[matching,conditional]",
         "batch.micro=2",
     ],
+    "dmd": [
+        "dmd={enabled:true,every:1,teacher:{model:random},critic:{model:random},guidance:2}",
+        "batch.micro=3",
+        "+dmd.teacher.architecture.num_layers=1",
+        "lora.rank=2",
+    ],
+    "controls": ["data={islands:true,shapes:2,cache:null}", "long.frames=8", "sampler.window=4", "batch.micro=3"],
     "plug-ins": [*PLUGINS, "batch.micro=3"],
     "bf16": ["precision.generator=bf16", "precision.codec=fp32", "precision.encoders=fp32", "batch.micro=4"],
 }

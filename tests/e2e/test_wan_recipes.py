@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import reelmatch
 import torch
 from diffusers import WanPipeline, WanTransformer3DModel
 from PIL import Image
@@ -14,7 +15,7 @@ from models.codecs.tiny import published_layers
 from models.weights.read import open_weights
 from scripts import export, generate, prepare, teacher
 from tests import oracles
-from tests.clips import read_all, shape_folder
+from tests.clips import read_all, shape_folder, steered_folder
 from tests.helpers import (
     FLOAT64,
     ROOT,
@@ -223,3 +224,32 @@ def test_conditional_matching_reaches_wan_through_its_vae(small_models, sizes):
     arguments = ["experiment=wan_1_3b", *own, *sizes, *encoders(small_models, "vjepa2"), *FLOAT64]
     step = main_step(job_and_steps(load_config([*arguments, "batch={population:2,gradient:2,exit_groups:1}"]))[1])
     assert relative_error(raw_gradient(step), oracles.conditional_gradient(step.objectives[0], 1)[1]) < 1e-6
+
+
+def test_wan_1_3b_control(small_models, sizes):
+    arguments = ["experiment=wan_1_3b_control", *sizes, "encoder=[vjepa2]", *encoders(small_models, "vjepa2")]
+    arguments += [f"data.path={steered_folder(Path('takes'), frames=21)}", "data.cache=bank", "lora.rank=2"]
+    arguments += [f"codec.training_decoder.model={small_models}", "codec.training_decoder.width=8"]
+    arguments += [
+        "adapt={when:always,updates:1,clips:2}",
+        "match.updates=1",
+        "objective.conditional={pasts:2,chunks:1}",
+    ]
+    train.main([*arguments, "batch={population:2,gradient:2,exit_groups:1}", "loss.bandwidth=100"])
+    assert {"mmd/vjepa2", "conditional/loss", "eval/replay/error_20"} <= metrics("run")[-1].keys()
+    assert exported("run")["control_embedder.linear_1.weight"].shape[1] == 2 * 4
+    session = reelmatch.load("run").session("a shape")
+    assert [len(session.step(controls=rows)) for rows in ([1, 2], [[1, 2]] * 12)] == [9, 12]
+
+
+def test_self_forcing(small_models, sizes, capsys):
+    arguments = ["experiment=self_forcing", *sizes, *encoders(small_models, "vjepa2"), "match.updates=5"]
+    arguments += [
+        "batch={population:2,gradient:2}",
+        f"dmd.teacher.model={shutil.copytree(small_models / 'wan', 'teacher')}",
+    ]
+    train.main(arguments)
+    assert ["dmd/loss" in row for row in metrics("run")] == [False] * 4 + [True]
+    assert all(row["dmd.critic/grad_norm"] > 0 for row in metrics("run"))
+    flip_byte(next(Path("teacher/transformer").glob("*.safetensors")))
+    assert "dmd.teacher.model" in refusal(capsys, train.main, [*arguments, "train.updates=6"])

@@ -30,7 +30,7 @@ def training_faults(config: Config, ranks: int) -> Iterator[str]:
     try:
         Programme.of(config)
         schedule_of(config)
-        if config.loss.enabled or any(reward.weight for reward in config.reward.values()):
+        if config.loss.enabled or config.dmd.enabled or any(reward.weight for reward in config.reward.values()):
             yield from batch_faults(config, ranks)
     except UserError as error:
         yield str(error)
@@ -41,6 +41,8 @@ def training_faults(config: Config, ranks: int) -> Iterator[str]:
             yield f"{key}={frames} is shorter than the clips' video.frames={config.video.frames}. Raise it."
     if config.long.frames and config.sampler.window is None:
         yield "long.frames needs a sampler.window, in latent frames, or memory would grow with the length."
+    if config.dmd.enabled:
+        yield from _dmd_faults(config)
     if config.data.prompts and (config.picture.share or config.input):
         yield "Pictures and inputs come with the clips' captions, so they cannot go with data.prompts."
     if ranks % config.fsdp.replicas or config.fsdp.replicas == ranks > 1:
@@ -83,6 +85,16 @@ def batch_faults(config: Config, ranks: int) -> Iterator[str]:
         yield "loss.by_exit needs two videos in each exit group. Raise batch.population, or turn it off."
     if isinstance(block, int) and (block < 2 or together % block):
         yield f"loss.block={block} must be at least 2 and divide the {together} videos that are compared."
+
+
+def _dmd_faults(config: Config) -> Iterator[str]:
+    dmd = config.dmd
+    if dmd.levels[0] > dmd.levels[1]:
+        yield f"dmd.levels={list(dmd.levels)} must rise. Give the least noise first."
+    if dmd.critic.model and not dmd.teacher.model:
+        yield "The critic of a causal teacher starts as that teacher. Set dmd.teacher.model too, or neither."
+    if dmd.teacher.model and (config.long.frames or 0) > config.video.frames:
+        yield "A bidirectional teacher knows only videos from their start, so it cannot go with long.frames."
 
 
 def _reference_faults(config: Config) -> Iterator[str]:

@@ -40,11 +40,12 @@ def objectives_of(config: Config) -> dict[str, tuple[str, Component]]:
     matching = {"references": config.loss.references, "rows": config.batch.reference_rows}
     bundled: dict[str, tuple[object, str, str, Mapping[str, Any]]] = {
         "matching": (config.loss.enabled, "loss", "matching.Matching", matching),
+        "dmd": (config.dmd.enabled, "dmd", "dmd.DistributionMatching", config.dmd.model_dump(exclude={"enabled"})),
         "rewards": (rewards, "reward", "rewards.Rewards", {"weights": rewards}),
         "continuation": (continuation.space, "continuation", "continuation.Continuation", continuation.model_dump()),
         "anchor": (config.train.anchor, "train.anchor", "anchor.Anchor", {"strength": config.train.anchor}),
         FLOW: (
-            adapt.when != "never" and FLOW in (adapt.objectives or [FLOW]),
+            (adapt.when != "never" and FLOW in (adapt.objectives or [FLOW])) or FLOW in (config.match.objectives or ()),
             ADAPT,
             "continuation.Continuation",
             flow,
@@ -88,6 +89,7 @@ class Programme:
         taken = [*(adapt.objectives or ()), *(one for stage in own.values() for one in stage.objectives)]
         elsewhere = {FLOW, *(one for one in taken if one in config.objective)}
         main = config.match.objectives or [name for name in names if name not in elsewhere]
+        main = [*main, *["dmd"] * (config.dmd.enabled and "dmd" not in (*main, *taken))]
         length = config.match.updates or config.optimizer.horizon
         first = Stage(ADAPT, ADAPT, adapt.objectives or [FLOW], adapt.optimizer, adapt.updates, adapt.eval_every)
         order = [first] * (adapt.when == "always" or (adapt.when == "auto" and adapts))
@@ -96,7 +98,7 @@ class Programme:
         order += [stage for name, stage in own.items() if config.stage[name].after == MATCH]
         if not own and main in ([], ["anchor"]):
             raise UserError(
-                "loss.enabled=false leaves nothing to train on. Set continuation.space=latents, or a reward."
+                "loss.enabled=false leaves nothing to train on. Set continuation.space, dmd.enabled or a reward."
             )
         starts = [0, *itertools.accumulate(stage.updates for stage in order)]
         stages = [replace(stage, start=start) for stage, start in zip(order, starts, strict=False)]

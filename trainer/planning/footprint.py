@@ -45,7 +45,7 @@ class Estimator:
 def _footprint(blueprint: Blueprint, traced: Probe, gpus: int, rows: int) -> Footprint:
     config = blueprint.config
     batch, offload = config.batch, config.memory.offload
-    population, selected = (batch.population, batch.gradient) if blueprint.makes_videos else (0, 0)
+    population, selected = (batch.population, batch.gradient) if traced.makes_videos else (0, 0)
     flops: Counter[str] = Counter()
     for count, part in ((population, traced.collect_flops), (selected, traced.replay_flops)):
         flops.update({phase: round(count * value) for phase, value in part.items()})
@@ -69,6 +69,10 @@ def _footprint(blueprint: Blueprint, traced: Probe, gpus: int, rows: int) -> Foo
     }
     always = master * traced.parameters / shards + (rows_held + 1) * width + _gathered(config, traced, gpus)
     always += 4 * master * traced.other_parameters / shards  # with their gradients and two moments
+    always += traced.still_bytes / shards
+    # One that trains is gathered and reduced as the student is.
+    always += traced.other_parameters / traced.parameters * _gathered(config, traced, gpus)
+    always += master * traced.other_parameters * (config.fsdp.reduce_once and gpus > 1)
     always += sum(
         size for name, size in movable.items() if name not in offload or (batch.immediate and name == "landmarks")
     )

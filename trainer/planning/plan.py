@@ -9,6 +9,7 @@ from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.needs import Size, run_bytes
 from trainer.assembly.untrained import untrained
 from trainer.bank.corpus import LATENTS
+from trainer.config.checks import schedule_of
 from trainer.config.commands import Plan
 from trainer.config.schema import Config
 from trainer.config.stages import Programme
@@ -20,6 +21,8 @@ from trainer.tracking.text import duration, text_table
 H200 = {
     "rollout": 330.0,
     "replay": 330.0,
+    "teacher": 330.0,  # not measured: the same blocks as the rollout's
+    "critic": 330.0,
     "encode": 145.0,
     "encode_backward": 155.0,
     "decode": 225.0,
@@ -43,6 +46,7 @@ def plan(options: Plan, overrides: Sequence[str]) -> None:
         "pflop": sum(footprint.flops.values()) / 1e15,
         "pflop_by_phase": {phase: flops / 1e15 for phase, flops in footprint.flops.items()},
         "hours": hours_by_gpu(footprint.flops, Programme.of(config, adapts=False).last_update, options.gpus),
+        "live_fps": live_rates(blueprint, footprint),
         "memory_gb": _in_gigabytes(footprint.memory),
         "peak_memory_gb": _peak(footprint) / 1e9,
         "host_memory_gb": footprint.host_memory / 1e9,
@@ -126,6 +130,8 @@ def _print(result: dict[str, Any], config: Config, options: Plan) -> None:
     print(f"\n{updates} updates: {updates * result['pflop']:.4g} PFLOP, evaluation and adaptation aside.")
     hours = ", ".join(f"{name} {duration(3600 * own)}" for name, own in result["hours"].items())
     print(f"Estimated on {options.gpus} of each, from an H200's rates: {hours}.")
+    rates = ", ".join(f"{name} {rate:.3g}" for name, rate in result["live_fps"].items())
+    print(f"Estimated frames a second when played live, from the same rates: {rates}.")
     print(f"Host memory for each rank: {size_text(1e9 * result['host_memory_gb'])}.")
     for title, key in (
         ("Received by each rank in an update", "traffic_gb"),
@@ -138,6 +144,17 @@ def _print(result: dict[str, Any], config: Config, options: Plan) -> None:
         "No file was opened: `python -m scripts.check` does that, and measures the hours.",
         flush=True,
     )
+
+
+def live_rates(blueprint: Blueprint, footprint: Footprint) -> dict[str, float]:
+    """Of a video of the trained length with every step, through the decoder of training."""
+    schedule, traced = schedule_of(blueprint.config), footprint.probe
+    calls = sum(len(schedule.steps(not chunk, None)) + 1 for chunk in range(blueprint.geometry.chunks)) - 1
+    flops = {
+        "rollout": traced.collect_flops["rollout"] * calls / traced.calls,
+        "decode": traced.collect_flops.get("decode", 0),
+    }
+    return {name: blueprint.config.video.frames / 3600 / hours for name, hours in hours_by_gpu(flops, 1, 1).items()}
 
 
 def hours_by_gpu(flops: Mapping[str, float], updates: int, gpus: int) -> dict[str, float]:

@@ -8,23 +8,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 
 from losses.kernels import Kernel, Points
 from losses.protocols import Target
 from models.rollout import joined
 from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.frozen import FrozenNetworks, build_frozen
-from trainer.assembly.generator import choose_trainable, new_generator, tuned
+from trainer.assembly.generator import choose_trainable, frozen_generator, new_generator, tuned
 from trainer.assembly.stages import Steps, build_pipeline
 from trainer.assembly.untrained import CLIPS, RandomCorpus, landmark_count, monte_carlo_share, random_corpus
 from trainer.bank.corpus import LATENTS, References, Space
+from trainer.config.schema import Other
 from trainer.config.stages import Programme
 from trainer.networks.drift import Drift
 from trainer.networks.features import FeaturePath
 from trainer.networks.sharded import Sharded
 from trainer.planning.tracing import TalliedPhases, Tally, make_fake, remembered, size_of
-from trainer.runtime.pacer import SamplingPacer
+from trainer.runtime.pacer import Pacer, SamplingPacer
 from trainer.runtime.precision import DTYPES, master_dtype
 from trainer.runtime.ranks import Ranks
 from trainer.update.batch_plan import BatchPlan
@@ -55,6 +56,8 @@ class Probe:
     replay_flops: dict[str, float] = field(default_factory=dict)
     objective_flops: dict[str, float] = field(default_factory=dict)  # of a whole update, for those with a gradient
     other_parameters: int = 0  # of the networks that objectives train
+    still_bytes: int = 0  # of those that they only run
+    makes_videos: bool = True  # in the main stage
     loss_flops: float = 0  # on one rank
     peaks: dict[str, int] = field(default_factory=dict)
 
@@ -83,6 +86,25 @@ class _Remembering(Sharded):
         return latents
 
 
+class _TracedSteps(Steps):
+    def __init__(
+        self, blueprint: Blueprint, pipeline: Pipeline, references: References, pacer: Pacer, gpus: int, trace: Probe
+    ) -> None:
+        self.gpus, self.trace = gpus, trace
+        super().__init__(blueprint, pipeline, references, pacer)
+
+    def other_generator(self, other: Other | None, frozen: bool) -> Sharded:
+        """A copy of the student is as shallow as the traced one."""
+        config, student = self.config, self.pipeline.student
+        sizes = config.generator.architecture | other.architecture if other else {"num_layers": self.trace.blocks}
+        with unset_fake_temporarily():
+            module = _generator(self.blueprint, self.gpus, sizes)
+            module = frozen_generator(module, config) if frozen else module
+        make_fake(module)
+        self.trace.still_bytes += size_of(module) * frozen
+        return Sharded(module, student.ranks, student.precision, student.fsdp)
+
+
 def probe(blueprint: Blueprint, gpus: int, rows: int) -> Probe:
     """Trace a microbatch of `rows` videos. Blocks cost alike, so two small depths stand for a deep generator."""
     alone = {"memory.offload": [], "fsdp.replicas": 1, "compile": False, "train.drift_tolerance": 1e9}
@@ -93,7 +115,7 @@ def probe(blueprint: Blueprint, gpus: int, rows: int) -> Probe:
     with torch.device("meta"):
         frozen = build_frozen(blueprint, torch.device("meta"))
     frozen.calibrate_rewards(torch.ones(1, config.video.frames - 1))
-    modules, tally = [_generator(blueprint, gpus, own) for own in depths], Tally()
+    modules, tally = [_generator(blueprint, gpus, {"num_layers": own} if own else {}) for own in depths], Tally()
     phases, traces = TalliedPhases(tally), [_sizes(module, frozen) for module in modules]
     with FakeTensorMode(allow_non_fake_inputs=True):
         for network in (*modules, frozen.codec, frozen.training_decoder, *frozen.with_rewards.encoders.values()):
@@ -107,7 +129,8 @@ def probe(blueprint: Blueprint, gpus: int, rows: int) -> Probe:
             with tally:
                 references = _references(trace, blueprint, pipeline, frozen, corpus, gpus)
             pacer = SamplingPacer(lambda: tally.flops)
-            steps, stage = Steps(blueprint, pipeline, references, pacer), Programme.of(config, adapts=False).main
+            steps = _TracedSteps(blueprint, pipeline, references, pacer, gpus, trace)
+            stage = Programme.of(config, adapts=False).main
             phases.flops.clear()
             phases.peaks.clear()
             trace.other_parameters = sum(
@@ -115,7 +138,9 @@ def probe(blueprint: Blueprint, gpus: int, rows: int) -> Probe:
             )
             members = {name: steps.objectives[name] for name in stage.objectives}
             scoring = [one for one in members.values() if isinstance(one, VideoObjective)]
-            _with_gradients(student)
+            trace.makes_videos = bool(scoring)
+            for network in (student, *(one.network for one in owned(members).values())):
+                _with_gradients(network)
             with tally:
                 _trace_microbatch(trace, blueprint, pipeline, corpus, student, phases, scoring, rows)
             for name in (name for name, one in members.items() if not isinstance(one, VideoObjective)):
@@ -157,13 +182,13 @@ def _references(
         targets[entry] = Target(
             Kernel(1.0), Points(row.expand(count, -1)), coefficients, 0.0, monte_carlo_share(config)
         )
-    return References(corpus, spaces, targets, corpus)
+    return References(corpus, spaces, targets, corpus, corpus.text)
 
 
-def _generator(blueprint: Blueprint, gpus: int, depth: int) -> Any:
+def _generator(blueprint: Blueprint, gpus: int, sizes: dict[str, Any]) -> Any:
     config = blueprint.config
     with torch.device("meta"):
-        module = new_generator(blueprint, config.generator.architecture | ({"num_layers": depth} if depth else {}))
+        module = new_generator(blueprint, blueprint.architecture | sizes)
     module = choose_trainable(tuned(module, config), config)
     # FSDP hands the blocks weights in the compute precision; alone, autocast makes copies of the masters.
     return module.to(DTYPES[config.precision.generator]) if gpus > 1 else module
@@ -231,14 +256,14 @@ def _trace_microbatch(
         return flops
 
     clips, config, plan = list(range(rows)), blueprint.config, blueprint.plan
-    entries = {entry for one in scoring for entry in one.entries} or result.widths.keys()
+    entries = {entry for one in scoring for entry in one.entries} if scoring else set(result.widths)
     conditions, lead_in = corpus.take(clips), plan.places // 2  # the average window
     for exit_index in range(plan.exits):
         videos = Recording([], [])  # the last exit's are freed before the next are made
         keep_cache = config.batch.immediate
         videos = pipeline.generate(conditions, clips, exit_index, lead_in, keep_past=False, keep_cache=keep_cache)
     chunks, result.calls = videos.chunks, student.calls / plan.exits
-    features = pipeline.features(videos, entries)[0]
+    features = pipeline.features(videos, entries)[0] if entries else {}
     result.collect_flops = per_video()
     result.collect_flops["rollout"] /= plan.exits
     copies = 3 if config.sampler.context_sigma else 2
@@ -249,7 +274,9 @@ def _trace_microbatch(
         pixels = torch.empty(rows, 3, video.frames, video.height, video.width, dtype=DTYPES[config.precision.codec])
     cotangents = {entry: torch.empty_like(tensor) for entry, tensor in features.items()}
     past: Any = _Repeated([chunks[0].context] * lead_in) if lead_in else None
-    pipeline.backward(replace(videos, pixels=pixels, past=past), cotangents, features, Drift(), last=True)
+    videos = replace(videos, pixels=pixels, past=past)
+    cotangent = pipeline.to_latents(videos, cotangents, features, Drift()) if entries else joined(chunks)
+    pipeline.to_parameters(videos, cotangent, Drift(), last=True)
     result.replay_flops = per_video()
     if plan.chunks:
         written = [] if config.batch.immediate else range(lead_in + len(chunks) - 1)
@@ -258,6 +285,15 @@ def _trace_microbatch(
             student.known[min(index * frames, capacity), True, True, chunks[0].clean.shape] / rows for index in written
         ]
         result.replay_flops["replay"] = _of_a_subset(result.replay_flops["replay"], writes, lead_in, *plan.chunks)
+    if not entries:
+        result.replay_flops["replay"] /= min(one.every for one in scoring)
+    for one in scoring:
+        for update, share in {1: 1 - 1 / one.every, one.every: 1 / one.every}.items():
+            with one.pulling(update, {}) as pull:
+                if pull:
+                    pull(clips, videos, True)
+            for phase, flops in per_video().items():
+                result.replay_flops[phase] = result.replay_flops.get(phase, 0) + share * flops
 
 
 class _Repeated(list[Tensor]):

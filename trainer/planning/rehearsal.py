@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 WORST_CODEC_ERROR = 0.1  # mean, with pixels in 0..1
 MOST_TIMED, TIMED_STEPS = 32, 8  # videos of an evaluation, and steps of a codec's fit
 COLLECTING = ("rollout", "decode", "encode")
-REPLAYING = ("encode_backward", "decode_backward", "replay")
+REPLAYING = ("encode_backward", "decode_backward", "replay", "teacher", "critic")
 
 
 @dataclass

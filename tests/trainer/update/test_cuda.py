@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
+import reelmatch
 import torch
 
-from tests.helpers import CPU, relative_error
-from tests.steps import SEVERAL_ENCODERS, raw_gradient, smoke_step
+from tests.helpers import CPU, metrics, relative_error, train_smoke
+from tests.steps import FRAMEWISE, SEVERAL_ENCODERS, conditional, raw_gradient, smoke_step
 from trainer.runtime.ranks import Ranks
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -48,7 +50,32 @@ def test_no_microbatch_makes_the_host_wait(bank):
     torch.cuda.set_sync_debug_mode("error")
     try:
         fresh.collect(2, fresh.conditions(2), fresh.open(2))
-        drift = fresh.replay(result)
+        drift = fresh.replay(result, lambda *_: None)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert drift.check(fresh.pipeline.student.ranks, 0.1) < 0.1
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["long.frames=8", "sampler.window=4", "picture.share=0.5", "lora.rank=2"],
+        [*FRAMEWISE, *conditional("chunks:2,past_noise:0.1"), "optimizer=muon"],
+        ["dmd={enabled:true,every:1,guidance:2}", "picture.share=0.5"],
+        ["dmd={enabled:true,every:1,teacher:{model:random}}", "loss.enabled=false"],
+    ],
+)
+def test_controls_conditional_matching_and_dmd_update_as_on_the_cpu(bank, steered, overrides):
+    wanted = smoke_step(bank, *steered, *overrides)(1)
+    found = smoke_step(bank, *steered, *overrides, ranks=Ranks(torch.device("cuda")))(1)
+    assert found["grad_norm"] == pytest.approx(wanted["grad_norm"], rel=0.02)
+
+
+def test_a_fitted_codec_the_replay_scores_and_a_session(steered):
+    fitted = ["codec=fitted", "codec={channels:6,width:8,steps:4,batch:2}", "generator.architecture.patch_size=[1,1,1]"]
+    run = train_smoke("run", "bank", steered[0], *fitted, *FRAMEWISE, "train.updates=1")
+    assert "eval/replay/gain" in metrics(run)[-1]
+    picture = np.zeros((16, 16, 3), np.uint8)
+    sessions = (reelmatch.load(run, device=device).session("a shape", start=picture) for device in ("cuda", "cpu"))
+    found, wanted = (one.step("a dog", [1, 2], picture).astype(int) for one in sessions)
+    assert np.abs(found - wanted).mean() < 2
