@@ -43,7 +43,8 @@ def _require_effect(changes: Mapping[str, str], config: Config, progress: Mappin
         raise UserError(f"The run has done {then}, where these settings would have done {now}. {remedy}")
     ahead = [stage.key for stage in programme.stages if stage.end > update or stage is programme.stages[-1]]
     ending = [stage.key for stage in programme.stages if stage.end == update and f"{stage.key}.updates" in changes]
-    if late := [key for key in changes if matches(key, [ADAPT, "stage"]) and not matches(key, ahead + ending)]:
+    begun = [ADAPT, *(f"stage.{name}" for name in progress["ends"])]
+    if late := [key for key in changes if matches(key, begun) and not matches(key, ahead + ending)]:
         raise UserError(f"{changes[late[0]]}. That stage is over or was skipped, so this would do nothing. {remedy}")
     idle = [key for key in changes if not has(key, SCORES | CONTENTS) and not matches(key, ["*.code", "precision"])]
     if idle and update >= programme.last_update:

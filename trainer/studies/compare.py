@@ -1,13 +1,11 @@
 """Ranking runs by a held-out score."""
 
-import csv
 import json
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from trainer.config.commands import Compare
 from trainer.config.keys import KERNEL, matches
@@ -17,6 +15,7 @@ from trainer.storage.files import atomic
 from trainer.storage.run_folder import RunFolder
 from trainer.studies.page import write_comparison
 from trainer.studies.runs import Row, Run
+from trainer.studies.tables import write_csv
 from trainer.tracking.goals import badness
 from trainer.tracking.plots import Curve, plot
 from trainer.tracking.text import number, text_table
@@ -32,16 +31,17 @@ def compare(options: Compare) -> None:
     runs = [Run.read(folder, str(folder.path.relative_to(source))) for folder in folders if folder.exists]
     if not runs:
         raise UserError(f"{source} holds no runs. Give a sweep's folder, or the folder that has your runs in it.")
-    metric = options.metric or runs[0].settings["eval.metric"]
     names = list(dict.fromkeys(name for run in runs for name in run.scores))
+    keys = dict.fromkeys(key for run in runs for key in run.settings if not matches(key, INCIDENTAL))
+    differing = [key for key in keys if len({json.dumps(run.settings.get(key)) for run in runs}) > 1]
+    shares_kernel = not any(has(key, KERNEL) for key in differing)
+    metric = options.metric or _default_metric(runs, shares_kernel)
     if names and metric not in names:
         raise UserError(
             f"No run has the score {metric}. Choose from: {', '.join(n for n in names if 'stderr' not in n)}."
         )
     runs.sort(key=lambda run: badness(metric, run.scores[metric], run.floor) if metric in run.scores else math.inf)
 
-    keys = dict.fromkeys(key for run in runs for key in run.settings if not matches(key, INCIDENTAL))
-    differing = [key for key in keys if len({json.dumps(run.settings.get(key)) for run in runs}) > 1]
     shown = [name for name in dict.fromkeys((metric, *SHOWN)) if name in names]
     rows = [
         {"run": run.name, "state": run.state} | {key: run.settings.get(key) for key in differing} | run.scores
@@ -49,16 +49,16 @@ def compare(options: Compare) -> None:
     ]
     out = Path(options.out or source)
     _print(rows, ["state", *differing, *shown, "run"])
-    _write_csv(out / "compare.csv", rows, ["run", "state", *differing, *names])
+    write_csv(out / "compare.csv", rows, ["run", "state", *differing, *names])
     if "seed" in differing:
         groups = _over_seeds(runs, [key for key in differing if key != "seed"], shown)
         groups.sort(key=lambda row: badness(metric, row[metric], runs[0].floor) if metric in row else math.inf)
         columns = list(dict.fromkeys(name for row in groups for name in row))
         print("\nOver seeds, with standard deviations:")
         _print(groups, columns)
-        _write_csv(out / "compare_seeds.csv", groups, columns)
+        write_csv(out / "compare_seeds.csv", groups, columns)
     caveat = ""
-    if metric.startswith("mmd") and any(has(key, KERNEL) for key in differing):
+    if "mmd" in metric and not shares_kernel:
         caveat = (
             "These runs have different kernels, so their MMDs do not compare. Rank by metric=patch_distance or judge."
         )
@@ -68,6 +68,17 @@ def compare(options: Compare) -> None:
     with atomic(out / "compare.png") as partial:
         partial.write_bytes(plot(f"{metric}, best {len(curves)} runs", curves, runs[0].floor.get(metric), (8, 5.5)))
     print(f"\nWrote compare.html, compare.csv and compare.png to {out}.")
+
+
+def _default_metric(runs: Sequence[Run], shares_kernel: bool) -> str:
+    """The runs' own, unless it ranks nothing or means another thing in each."""
+    own = str(runs[0].settings["eval.metric"])
+    if own != "update" and (shares_kernel or "mmd" not in own):
+        return own
+    judges = {json.dumps({k: v for k, v in run.settings.items() if matches(k, ["judge"])}) for run in runs}
+    return (
+        "judge" if len(judges) == 1 and all("judge" in run.scores for run in runs if run.scores) else "patch_distance"
+    )
 
 
 def _over_seeds(runs: Sequence[Run], keys: Sequence[str], scores: Sequence[str]) -> list[Row]:
@@ -86,12 +97,3 @@ def _over_seeds(runs: Sequence[Run], keys: Sequence[str], scores: Sequence[str])
 
 def _print(rows: Sequence[Row], columns: Sequence[str]) -> None:
     print(text_table([columns, *([number(row.get(column)) for column in columns] for row in rows)]))
-
-
-def _write_csv(path: Path, rows: Sequence[Row], columns: Sequence[str]) -> None:
-    def cell(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as stream:
-        csv.writer(stream).writerows([map(cell, columns), *([cell(row.get(c)) for c in columns] for row in rows)])

@@ -38,7 +38,7 @@ def launch(options: Sweep, overrides: Sequence[str]) -> None:
         return
     if todo and local:
         with to_console():
-            _run_locally(todo, processes, options.sweep.parallel or 1)
+            run_locally(todo, processes, options.sweep.parallel or 1)
     elif todo:
         slurm.submit(todo, folder, options, processes)
     print(f"Rank the trials with: python -m scripts.compare {shlex.quote(f'source={folder}')}")
@@ -60,8 +60,8 @@ def _launcher(processes: int, module: str) -> list[str]:
     ]
 
 
-def _run_locally(trials: Sequence[Trial], processes: int, parallel: int) -> None:
-    for trial in preparations(trials):
+def run_locally(trials: Sequence[Trial], processes: int, parallel: int, prepares: bool = True) -> None:
+    for trial in preparations(trials) if prepares else ():
         if subprocess.run([*_launcher(processes, "scripts.prepare"), *trial.overrides], check=False).returncode:
             raise UserError("The bank could not be prepared, so no trial was started. The cause is above.")
 

@@ -13,10 +13,9 @@ from trainer.config.stored import stored_config
 from trainer.errors import UserError
 
 EXPERIMENTS = [f"experiment={file.stem}" for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))]
-STUDIES = [f"+study={file.stem}" for file in sorted((ROOT / "conf/study").glob("*.yaml"))]
 
 
-@pytest.mark.parametrize("choice", EXPERIMENTS + STUDIES)
+@pytest.mark.parametrize("choice", EXPERIMENTS)
 def test_every_shipped_config_is_valid_and_can_be_stored(choice):
     config = load_config([choice, "generator.checkpoint=random"])
     check_training(config, ranks=1)

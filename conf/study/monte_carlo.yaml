@@ -1,6 +1,0 @@
-# @package _global_
-# A reference minibatch alone.
-defaults:
-  - base
-
-loss: {monte_carlo_share: 1.0}

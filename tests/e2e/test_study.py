@@ -1,0 +1,84 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+import train
+from scripts import study
+from tests.helpers import assert_identical, exported, metrics, refusal, train_smoke
+from trainer.studies.findings import Outcome, write_findings
+from trainer.studies.intervals import t_quantile
+
+ADAPTS = ["adapt={when:always,updates:2,clips:4}", "train.updates=null", "match.updates=6", "dmd.every=1"]
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Trials run in this process, which saves a launch for each. The sweep's test covers the launcher."""
+    labels = []
+
+    def run(trials, *_, **__):
+        for trial in trials:
+            labels.append(trial.label)
+            train.main(trial.overrides)
+
+    monkeypatch.setattr("trainer.studies.study.run_locally", run)
+    return labels
+
+
+def results(folder):
+    return list(csv.DictReader(Path(folder, "results.csv").read_text().splitlines()))
+
+
+def test_arms_share_a_start_cost_the_same_and_are_not_run_twice(bank, started, capsys):
+    common = ["experiment=smoke", f"data.cache={bank}", "wandb.mode=disabled", "eval.every=0", *ADAPTS, "out=my study"]
+    arms = "arms=[flow,matching,dmd,matching+dmd,['loss.kernel=laplace','batch.gradient=8']]"
+    study.main([*common, arms, "seeds=[1]"])
+    rows = results("my study")
+    assert [row["arm"] for row in rows] == [
+        "flow",
+        "matching",
+        "dmd",
+        "matching+dmd",
+        "loss.kernel=laplace batch.gradient=8",
+    ]
+    for row in rows:
+        assert abs(float(row["flops"]) - float(rows[1]["flops"])) <= float(row["flops"]) / int(row["updates"]) / 2
+        assert float(row["seconds"]) > 0 < float(row["patch_distance"])
+    last = {arm: metrics(f"my study/runs/{arm}/seed_1")[-1] for arm in ("flow", "dmd", "matching-dmd")}
+    signals = [[name in row for name in ("continuation/loss", "dmd/loss", "mmd/pixels")] for row in last.values()]
+    assert signals == [[True, False, False], [False, True, False], [False, True, True]]
+    assert_identical(exported("my study/runs/matching/seed_1"), exported(train_smoke("plain", bank, *ADAPTS, "seed=1")))
+    assert Path("my study/study.html").read_text().count("<video") == 12
+
+    started.clear()
+    study.main([*common, "arms=[flow,matching]", "seeds=[1,2]"])
+    assert started == ["the start of seed 2", "flow, seed 2", "matching, seed 2"]
+    assert "other settings" in refusal(capsys, study.main, [*common, "optimizer.lr=1"])
+    assert "nor one of" in refusal(capsys, study.main, [*common, "arms=[flwo]"])
+
+
+def test_equal_seconds_of_a_recipe_that_does_not_adapt(bank, started):
+    study.main(["experiment=smoke", f"data.cache={bank}", "wandb.mode=disabled", "seeds=[0]", "equal=seconds", "out=s"])
+    timed, (flow, matching) = json.loads(Path("s/study.json").read_text())["seconds"], results("s")
+    assert int(matching["updates"]) == 4
+    assert int(flow["updates"]) == max(1, round(4 * timed["matching"]["match"] / timed["flow"]["match"]))
+
+
+def test_the_tables_say_what_is_within_the_noise_and_keep_text_as_text(finished_run):
+    judges = {"flow": [1.0, 2.0, 3.0], "=a_b|<i>%": [0.5, 1.6, 2.4], "noisy": [0.0, 3.5, 1.0], "bad": [2.0, 3.0, 4.1]}
+    outcomes = [
+        Outcome(arm, seed, finished_run, {"updates": 1, "seconds": 1, "flops": 1, "judge": judge}, {}, [])
+        for arm, own in judges.items()
+        for seed, judge in enumerate(own)
+    ]
+    write_findings(Path(), outcomes, "flops")
+    assert (
+        "| -0.5 ± 0.25 (better) | -0.5 ± 4.5 (within the noise) | 1.03 ± 0.14 (worse) |"
+        in Path("results.md").read_text()
+    )
+    assert results(".")[3]["arm"] == "'=a_b|<i>%"
+    assert r"=a\_b\textbar{}\textless{}i\textgreater{}\%" in Path("results.tex").read_text()
+    assert "<i>%" not in Path("study.html").read_text()
+    assert [t_quantile(n) for n in (1, 2, 9, 60)] == pytest.approx([12.706, 4.303, 2.262, 2.000], abs=1e-3)
