@@ -10,14 +10,16 @@ NEWTON_SCHULZ_STEPS = 5
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with every singular value moved near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+    """The same singular vectors, with every singular value moved near 1. It takes a stack of matrices too."""
+    if matrix.ndim == 2:
+        return orthogonalised(matrix[None])[0]
+    if matrix.shape[1] > matrix.shape[2]:
+        return orthogonalised(matrix.mT).mT
     a, b, c = NEWTON_SCHULZ
-    result = matrix / matrix.norm().clamp_min(1e-7)
+    result = matrix / matrix.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
     for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = result @ result.T
-        result = torch.addmm(result, torch.addmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
+        gram = result @ result.mT
+        result = torch.baddbmm(result, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
     return result
 
 

@@ -5,6 +5,7 @@ Their state is plain named tensors in the weights' shapes, so that it is saved, 
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol, runtime_checkable
@@ -22,6 +23,7 @@ from trainer.networks.sharded import Sharded, Shards
 
 # Tensors updated at once: enough to amortise launches, few enough to bound the temporaries.
 GROUP = 64
+STACKED = 1 << 20  # numbers in the matrices of one shape that are orthogonalised together
 MATRIX_RANKS = (2, 5)  # of a linear layer's weight, and of the patch embedding's
 
 
@@ -99,15 +101,19 @@ class Muon(AdamW):
 
     def step(self, student: Sharded, gradients: Shards, moments: dict[str, Shards], steps: int, rate: float) -> None:
         super().step(student, gradients, moments, steps, rate)
-        for name, weight in student.shards().items():
-            if name in moments["second_moments"]:
-                continue
-            with _visiting([moments["first_moments"][name]], student.device) as (momentum,):
-                momentum.lerp_(gradients[name], 1 - self.momentum)
-                # Orthogonalising mixes rows, so every rank does the whole matrix and keeps its own.
-                whole = student.whole(name, gradients[name].lerp(momentum, self.momentum)).flatten(1)
-            direction = orthogonalised(whole)[student.rows(name)].reshape(weight.shape)
-            weight.mul_(1 - rate * self.weight_decay).sub_(direction, alpha=step_length(rate, whole))
+        weights, alike = student.shards(), defaultdict(list)
+        for name in (name for name in weights if name not in moments["second_moments"]):
+            alike[student.parameters[name].shape].append(name)
+        for names in (one for shape, own in alike.items() for one in batches(own, max(1, STACKED // shape.numel()))):
+            with _visiting([moments["first_moments"][name] for name in names], student.device) as momenta:
+                own = [gradients[name] for name in names]
+                torch._foreach_lerp_(momenta, own, 1 - self.momentum)
+                # Orthogonalising mixes rows, so every rank does whole matrices and keeps its own.
+                wholes = map(student.whole, names, torch._foreach_lerp(own, momenta, self.momentum))
+                stack = torch.stack(list(wholes)).flatten(2)
+            for name, direction in zip(names, orthogonalised(stack), strict=True):
+                rows = direction[student.rows(name)].reshape(weights[name].shape)
+                weights[name].mul_(1 - rate * self.weight_decay).sub_(rows, alpha=step_length(rate, direction))
 
 
 def _zeros(weights: Shards, home: torch.device) -> Shards:
