@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import httpx2
 import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError
@@ -55,7 +56,7 @@ def _download(model: str, subfolder: str, files: Sequence[str]) -> Path:
             f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, "
             "then run `hf auth login`. Or give the path of a local copy."
         ) from error
-    except (OSError, HFValidationError) as error:
+    except (OSError, HFValidationError, httpx2.HTTPError) as error:
         raise ModelError(
             f"{model} is neither a local path nor a model that can be fetched ({type(error).__name__}). "
             f"Check the name and your access, or run `hf download {repository}` on a machine with a "
@@ -197,11 +198,19 @@ class Pretrained:
                 model, report = auto_class.from_pretrained(
                     self.folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
                 )
-        except (OSError, RuntimeError, ValueError, SafetensorError) as error:
-            raise ModelError(f"{self.name} cannot be loaded: {error}. Download it again.") from error
+        except (OSError, RuntimeError, ValueError, MemoryError, SafetensorError) as error:
+            raise unloadable(self.name, error) from error
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
             raise ModelError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Is it the right model?")
         return model.eval().requires_grad_(False)
+
+
+def unloadable(name: str, error: Exception) -> ModelError:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error):
+        return ModelError(
+            f"There is not enough memory to load {name}. Free some, ask for more, or choose a smaller model."
+        )
+    return ModelError(f"{name} cannot be loaded: {error}. Download it again.")
 
 
 @contextmanager

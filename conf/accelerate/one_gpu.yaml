@@ -1,9 +1,6 @@
-# One GPU. FSDP still keeps a bf16 copy of the weights, so they are not cast for every call.
+# One GPU. Without FSDP, which would only add a bf16 copy of the weights.
 compute_environment: LOCAL_MACHINE
-distributed_type: FSDP
-fsdp_config:
-  fsdp_version: 2  # the rest is set by the fsdp and precision keys of train.py
+distributed_type: "NO"
 mixed_precision: "no"
 num_machines: 1
 num_processes: 1
-main_process_port: 0

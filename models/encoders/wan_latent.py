@@ -60,6 +60,7 @@ class WanLatent(LayeredEncoder):
             Weights(kept, shape, model).require_fit(self.network)
             self.network.load_state_dict(kept, assign=True)
             self.digest = weights.digest
+        self.network.enable_gradient_checkpointing()  # or the activations of a 14B's first blocks take 50 GB
         self.eval().requires_grad_(False)
         self.timestep = timestep
         self.register_buffer("noise", torch.empty(0), persistent=False)

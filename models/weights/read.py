@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from models.errors import ModelError
-from models.hub import digest_files, digest_json, locate, read_config, shards_in
+from models.hub import digest_files, digest_json, locate, read_config, shards_in, unloadable
 from models.weights.wan import wan_layout
 
 EXPORT_VERSION = 3  # 1 has local paths in its config; 2 has no codec, and no digests of its files
@@ -146,6 +146,8 @@ def _read_file(file: Path) -> dict[str, Any]:
             "Save only its tensors, with the program that made it."
         ) from error
     except (OSError, RuntimeError, EOFError, KeyError, IndexError, SafetensorError) as error:
+        if "allocate memory" in str(error):
+            raise unloadable(str(file), error) from error
         raise ModelError(f"{file} cannot be read ({error}). Download or export it again.") from error
     if not isinstance(content, Mapping):
         raise ModelError(f"{file} holds a {type(content).__name__}, not a state dict.")

@@ -18,6 +18,11 @@ launch() {
   elif ((processes > 1)); then
     options+=(--multi_gpu --main_process_port=0)
   fi
+  # After SIGTERM the launcher kills its ranks in 30 s, even in mid-save, unless it is told how long Slurm waits.
+  local waits
+  waits=$({ scontrol show config; scontrol show partition "${SLURM_JOB_PARTITION:-}"; } 2>/dev/null |
+    sed -nE 's/.*(KillWait|GraceTime) *= *([0-9]+).*/+\2/p' | tr -d '\n')
+  export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-$((30$waits))}
   # The node's rank is only known on the node, hence the inner shell. The overrides stay separate words.
   # shellcheck disable=SC2016
   PYTHONUNBUFFERED=1 srun --ntasks="$nodes" --ntasks-per-node=1 --kill-on-bad-exit=1 \

@@ -28,9 +28,9 @@ DYNAMIC = "dynamic_degree"
 QUALITY = {
     "subject_consistency": (0.1462, 1.0),
     "background_consistency": (0.2615, 1.0),
-    "temporal_flickering": (0.6293, 1.0),
     "motion_smoothness": (0.706, 0.9975),
     **dict.fromkeys((DYNAMIC, "aesthetic_quality", "imaging_quality"), (0.0, 1.0)),
+    "temporal_flickering": (0.6293, 1.0),  # its filter needs the RAFT weights that only dynamic_degree downloads
 }
 SEMANTIC = {
     **dict.fromkeys(("object_class", "multiple_objects", "human_action", "color", "spatial_relationship"), (0.0, 1.0)),
