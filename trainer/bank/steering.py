@@ -74,7 +74,7 @@ class Steering:
                 except UserError as error:
                     known[key] = str(error)
             if known[key]:
-                yield clip, Rejection(clip.source, "unusable controls", known[key].removesuffix("."))
+                yield clip, Rejection(clip.source, "unusable controls", f"{known[key]} {WITHOUT}".removesuffix("."))
 
     def track(self, clip: Clip) -> Tensor:
         assert clip.controls is not None

@@ -30,6 +30,7 @@ def read(name, content):
         ("x.csv", "# steer,gas\n0.5,-1\n0.25,2\n0,3\n"),
         ("x.csv", "sep=;\r\nsteer;gas\r\n0,5;-1\r\n0,25;2\r\n0;3\r\n;\r\n".encode("utf-16")),
         ("x.csv", '\ufeff,frame,time,"steer",gas\n0,1,00:00.0,0.5,-1\n1,2,00:00.1, 0.25,2\n2,3,00:00.2,0,3\n'),
+        ("x.csv", "My drive,,\nSaved on Monday\n\nsteer,gas\n0.5,-1\n0.25,2\n0,3\n"),
         ("x.tsv", "steer\tgas\n0.5\t-1\n0.25\t2\n0\t3\n"),
         ("x.csv", 'action\n"[0.5, -1]"\n"[0.25, 2]"\n"[0, 3]"\n'),
         ("x.jsonl", "[0.5, -1]\n[0.25, 2]\n\n[0, 3]\n"),

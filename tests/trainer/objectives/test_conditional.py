@@ -21,7 +21,7 @@ FLOW = [
         [*conditional("past_noise:0.2,weight:3.0"), "batch.micro=7"],
         [*conditional("chunks:2"), "video.frames=8", "sampler.window=4", "batch.micro=2"],
         [*conditional("spaces:[latents,dinov2.2,motion]"), *SEVERAL_ENCODERS],
-        [*conditional("chunks:2,rollouts:2"), *FRAMEWISE],
+        [*conditional("chunks:2,rollouts:2,past_swap:0.8"), *FRAMEWISE],
     ],
 )
 def test_the_gradient_equals_one_graph_autograd(bank, overrides):
@@ -75,3 +75,15 @@ def test_flow_matching_on_single_chunks_equals_autograd(bank):
     assert [bool(past) for _, past in losses] == [False] * 3 + [True] * 3
     wanted = torch.autograd.grad(sum(one for one, _ in losses) / 6, list(student.parameters.values()))
     assert relative_error(found, dict(zip(student.parameters, wanted, strict=True))) < 1e-8
+
+
+def test_a_swapped_past_is_of_two_clips_whoever_takes_it_and_what_follows_is_untouched(bank):
+    context = smoke_step(bank, *conditional(), *FRAMEWISE).objectives[0].context
+    plain, swapped = (Moments.draw(context, 1, 16, 0.0, swap) for swap in (0.0, 1.0))
+    (real, following), (mixed, same) = (one.take(range(16), 2, 1) for one in (plain, swapped))
+    assert torch.equal(following, same)
+    assert sum(not torch.equal(a.given, b.given) for a, b in zip(real, mixed, strict=True)) > 8
+    for position, (own, found) in enumerate(zip(real, mixed, strict=True)):
+        (other,) = context.references.corpus.features("latents", [plain.clips[position - 1]])
+        assert ((found.given == own.given) | (found.given == other[:, :2])).all()
+        assert torch.equal(swapped.take([position], 2, 1)[0][0].given, found.given)

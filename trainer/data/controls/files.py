@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -55,7 +56,7 @@ def _of_a_file(path: Path) -> Recorded:
             np.lib.format.read_magic(stream)
         return from_array(np.load(path, mmap_mode="r", allow_pickle=False), path.name.lower().endswith(POSES))
     with open_text(path, LARGEST_TEXT) as stream:
-        text = re.sub("[\ufeff\x1a\0]", "", stream.read())
+        text = re.sub("[\ufeff\x1a\0]", "", unicodedata.normalize("NFKC", stream.read()))
     lines = [line for line in text.splitlines() if not FENCE.fullmatch(line)]
     if suffix == ".json":
         rows = json.loads("\n".join(lines))
@@ -74,9 +75,20 @@ def _json_rows(lines: list[str]) -> Iterator[Any]:
             raise ValueError(f"line {number} is not JSON") from None
 
 
+def _has_cells(line: str) -> bool:
+    return bool(re.search(f"[{DELIMITERS}]", re.sub('"[^"]*"', "x", line).rstrip(DELIMITERS + " ")))
+
+
 def _csv_rows(lines: list[str]) -> Iterator[Any]:
     """A first line of numbers is a row. In a single column of keys, a blank line is a frame with none pressed."""
     lines = list(itertools.dropwhile(lambda line: not line.strip() or re.fullmatch('"?sep=."?', line), lines)) or [""]
+    table = list(itertools.dropwhile(lambda line: not _has_cells(line), lines))
+    if (
+        table
+        and re.search(r"[^\W\d_]{2}", table[0])
+        and all(re.search(f"[{DELIMITERS}]|^$", one) for one in table[:100])
+    ):
+        lines = table  # what stands above its header is a title
     first = lines[0].removeprefix("#").strip()  # as NumPy writes a header
     is_spaced = all(isinstance(parsed(word), float) for word in first.split())
     delimiter = next((one for one in sorted(DELIMITERS, key=",".__eq__) if one in first), " " if is_spaced else "\x1f")
