@@ -138,7 +138,7 @@ checkpoint:
 precision:
   generator: bf16
   codec: bf16
-  encoders: bf16
+  encoders: tf32          # bf16 turns V-JEPA 2's gradient far from fp32's
 
 memory:
   activation_checkpointing: false

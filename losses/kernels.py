@@ -57,16 +57,21 @@ class Kernel:
 
 
 @contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Keep matrix products out of autocast and TF32."""
+def fp32_products(mode: Literal["ieee", "tf32"]) -> Iterator[None]:
+    """How a GPU multiplies fp32 matrices."""
     matmul = torch.backends.cuda.matmul
-    previous = matmul.fp32_precision
-    matmul.fp32_precision = "ieee"
+    previous, matmul.fp32_precision = matmul.fp32_precision, mode
     try:
-        with torch.autocast(device.type, enabled=False):
-            yield
+        yield
     finally:
         matmul.fp32_precision = previous
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Keep matrix products out of autocast and TF32."""
+    with fp32_products("ieee"), torch.autocast(device.type, enabled=False):
+        yield
 
 
 def squared_distances(left: Tensor, right: Tensor) -> Tensor:

@@ -23,3 +23,4 @@ optimizer:
   betas: [0.9, 0.95]
 match:
   updates: 250
+precision: {encoders: bf16}   # as released: one of these encoders is a Wan, and no small share of an update

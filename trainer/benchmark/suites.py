@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 Result = dict[str, Any]
 NETWORKS = ("rollout", "decode", "encode", "encode_backward", "decode_backward", "replay")
 CONTEXT_BYTES = 0.6e9  # of a card, that CUDA takes outside torch's allocator
-SAME_GRADIENT = {"fp64": 1e-6, "fp32": 1e-3, "bf16": 0.1}  # relative
+SAME_GRADIENT = {"fp64": 1e-6, "fp32": 1e-3, "tf32": 0.1, "bf16": 0.1}  # relative
 
 
 def benchmark(

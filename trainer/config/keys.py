@@ -62,6 +62,7 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 Location = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Precision = Literal["fp32", "bf16", "fp64"]
+EncoderPrecision = Literal["tf32", "fp32", "bf16", "fp64"]
 
 
 Name = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]  # it goes into keys, metrics and file names

@@ -20,6 +20,7 @@ from trainer.config.keys import (
     Component,
     Count,
     Effect,
+    EncoderPrecision,
     Fraction,
     Length,
     Location,
@@ -358,7 +359,7 @@ class ExportSettings(Settings):
 class Precisions(Settings):
     generator: Precision = key("of its arithmetic; weights and EMA stay in fp32 or more")
     codec: Precision = key("of its weights and arithmetic")
-    encoders: Precision = key("of their arithmetic; the kernel stays in fp32 or more")
+    encoders: EncoderPrecision = key("of their arithmetic; tf32 is fp32 with 10-bit products on a GPU")
 
 
 class Memory(Settings):

@@ -6,7 +6,7 @@ from torch import Tensor
 from trainer.errors import UserError
 from trainer.runtime.ranks import Ranks
 
-TOLERANCE = {"fp64": 1e-3, "fp32": 1e-2, "bf16": 0.1}  # fp32 leaves room for TF32 convolutions
+TOLERANCE = {"fp64": 1e-3, "fp32": 1e-2, "tf32": 0.1, "bf16": 0.1}  # fp32 leaves room for TF32 convolutions
 
 
 class ReplayDriftError(UserError):

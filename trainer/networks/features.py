@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from models.protocols import Codec, Decoder, Encoder, Fingerprint, FittedCodec, Frozen
-from trainer.config.keys import Precision
+from trainer.config.keys import EncoderPrecision
 from trainer.errors import UserError
 from trainer.networks.conditions import Condition, text_of
 from trainer.networks.drift import Drift
 from trainer.networks.visits import on_device
 from trainer.runtime.phases import Phases
-from trainer.runtime.precision import autocast, master_dtype
+from trainer.runtime.precision import autocast, master_dtype, products
 from trainer.runtime.ranks import to_device
 
 Features = dict[str, Tensor]  # entry name to [batch, tokens, channels]
@@ -35,7 +35,7 @@ def reads_text(encoder: Encoder) -> bool:
 @dataclass(frozen=True)
 class FeatureExtractor:
     encoders: Mapping[str, Encoder]
-    precision: Precision
+    precision: EncoderPrecision
     rows: int  # videos an encoder sees at once
     offload: bool = False
 
@@ -58,7 +58,7 @@ class FeatureExtractor:
         for name, encoder in self.encoders.items():
             if any(entry in wanted for entry in entry_names(name, encoder)):
                 videos = inputs[encoder.reads]
-                with on_device(encoder, videos.device, self.offload):
+                with on_device(encoder, videos.device, self.offload), products(self.precision):
                     for start in range(0, len(videos), self.rows):
                         yield name, encoder.reads, slice(start, start + self.rows)
 

@@ -45,7 +45,9 @@ def plan(options: Plan, overrides: Sequence[str]) -> None:
     result: dict[str, Any] = {
         "pflop": sum(footprint.flops.values()) / 1e15,
         "pflop_by_phase": {phase: flops / 1e15 for phase, flops in footprint.flops.items()},
-        "hours": hours_by_gpu(footprint.flops, Programme.of(config, adapts=False).last_update, options.gpus),
+        "hours": hours_by_gpu(
+            as_in_bf16(footprint.flops, config), Programme.of(config, adapts=False).last_update, options.gpus
+        ),
         "live_fps": live_rates(blueprint, footprint),
         "memory_gb": _in_gigabytes(footprint.memory),
         "peak_memory_gb": _peak(footprint) / 1e9,
@@ -155,6 +157,12 @@ def live_rates(blueprint: Blueprint, footprint: Footprint) -> dict[str, float]:
         "decode": traced.collect_flops.get("decode", 0),
     }
     return {name: blueprint.config.video.frames / 3600 / hours for name, hours in hours_by_gpu(flops, 1, 1).items()}
+
+
+def as_in_bf16(flops: Mapping[str, float], config: Config) -> dict[str, float]:
+    """The rates are of bf16, and a GPU's peak in TF32 is half of that."""
+    slower = ("encode", "encode_backward") if config.precision.encoders == "tf32" else ()
+    return {phase: count * (2 if phase in slower else 1) for phase, count in flops.items()}
 
 
 def hours_by_gpu(flops: Mapping[str, float], updates: int, gpus: int) -> dict[str, float]:
