@@ -47,7 +47,8 @@ def changed(stored, config):
 @pytest.mark.parametrize("released", EVERY)
 def test_a_released_command_finds_its_run_its_bank_and_its_settings(released):
     stored = leave_run(released["config"])
-    assert changed(stored, load_config(released["command"])) == []
+    if not released["command"][0].startswith("+study="):  # gone, as the changelog says; their runs still open
+        assert changed(stored, load_config(released["command"])) == []
     assert changed(stored, stored_config(stored, [])) == []
 
 
@@ -70,7 +71,12 @@ def test_a_bundled_name_never_changes_its_weights():
     digests = {
         folder.name: open_weights(f"bundled:{folder.name}").digest() for folder in (ROOT / "models/bundled").iterdir()
     }
-    assert digests == {"demo_warm_start": "90f2698d4ce798ca", "demo_student": "d45374520b895312"}
+    assert digests == {
+        "demo_warm_start": "90f2698d4ce798ca",
+        "demo_student": "d45374520b895312",
+        "islands": "8825bc04feb9d873",
+        "islands_adapted": "f350bea47ee03353",
+    }
 
 
 def test_14b_needs_its_checkpoint_named_unless_it_resumes_a_run_that_went_without():
