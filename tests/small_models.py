@@ -100,8 +100,11 @@ def encoder_overrides(root, name):
         "videomae_v2": "layers:[2],clips:2,frames:4,size:32,tokens:3,landmarks:4",
         "resnet50": "layers:[2],frames:2,size:32",
         "wan_latent": "layers:[1],tokens:5,landmarks:4",
+        "fvd": "layers:[2],frames:4,size:32",
+        "jedi": "layers:[2],frames:4,size:32,short_side:32",
     }
+    folder = {"wan_latent": "wan", "fvd": "videomae_v2", "jedi": "vjepa2"}.get(name, name)
     if name not in sizes:
         return []
     tokens = ["encoder.vjepa2.tokens=5"] if name == "vjepa2" else []
-    return [f"encoder.{name}={{{sizes[name]}}}", f"encoder.{name}.model={root / name.removesuffix('_latent')}", *tokens]
+    return [f"encoder.{name}={{{sizes[name]}}}", f"encoder.{name}.model={root / folder}", *tokens]

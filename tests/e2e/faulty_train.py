@@ -12,15 +12,21 @@ import train
 from trainer.checkpoint import store
 from trainer.update.fresh_videos import FreshVideos
 from trainer.update.gradcache import GradCache
+from trainer.update.step import Step
 
 fault = sys.argv.pop(1)
 last_rank = int(os.environ.get("RANK", "0")) + 1 == int(os.environ.get("WORLD_SIZE", "1"))
-collect, write_tensors, armed = FreshVideos.collect, store.write_tensors, []
+gradient, collect, write_tensors, armed = Step.gradient, FreshVideos.collect, store.write_tensors, []
+
+
+def arming_gradient(self, update, *rest):
+    if update == 4 and last_rank:
+        armed.append(True)
+    return gradient(self, update, *rest)
 
 
 def faulty_collect(self, update, conditions, cache):
     if update == 4 and last_rank:
-        armed.append(True)
         if fault == "exception":
             raise RuntimeError("the first cause")
         if fault == "out_of_memory":
@@ -44,5 +50,5 @@ def faulty_write(file, tensors):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-FreshVideos.collect, store.write_tensors = faulty_collect, faulty_write
+Step.gradient, FreshVideos.collect, store.write_tensors = arming_gradient, faulty_collect, faulty_write
 train.main()

@@ -125,12 +125,10 @@ def test_a_still_stretch_is_data_only_under_controls():
         ramp = grey_ramp(30)[20 - 8 * film :][:8]
         write(Path(f"clips/{film}.mp4"), ramp + ramp[-1:] * 16)
         Path(f"clips/{film}.csv").write_text("keys\n" + "left\n" * 7 + "\n" * 17)
-    sizes = [
-        sum(map(len, (job.prepared.train, job.prepared.held_out)))
-        for use in ("auto", "false")
-        for job in [smoke_job("data.path=clips", CAPTION, "data.curate=true", f"controls.use={use}")]
-    ]
-    assert sizes[0] == 12 > 6 > sizes[1]
+    prepared = smoke_job("data.path=clips", CAPTION, "data.curate=true").prepared
+    assert len(prepared.train) + len(prepared.held_out) == 12
+    with pytest.raises(UserError, match="2 frozen"):
+        smoke_job("data.path=clips", CAPTION, "data.curate=true", "controls.use=false")
 
 
 def test_bad_controls_reject_their_video_and_a_set_with_some_is_refused():

@@ -9,25 +9,25 @@ from tests.helpers import refusal
 from trainer.inference.vbench import DIMENSIONS, totals
 
 # VideoCrafter-2.0 on VBench's leaderboard.
-PUBLISHED = [
-    96.85,
-    98.22,
-    98.41,
-    97.73,
-    42.50,
-    63.13,
-    67.22,
-    92.55,
-    40.66,
-    95.00,
-    92.92,
-    35.86,
-    55.29,
-    25.13,
-    25.84,
-    28.23,
-]
-SCORES = {name: value / 100 for name, value in zip(DIMENSIONS, PUBLISHED, strict=True)}
+PUBLISHED = {
+    "subject_consistency": 96.85,
+    "background_consistency": 98.22,
+    "temporal_flickering": 98.41,
+    "motion_smoothness": 97.73,
+    "dynamic_degree": 42.50,
+    "aesthetic_quality": 63.13,
+    "imaging_quality": 67.22,
+    "object_class": 92.55,
+    "multiple_objects": 40.66,
+    "human_action": 95.00,
+    "color": 92.92,
+    "spatial_relationship": 35.86,
+    "scene": 55.29,
+    "appearance_style": 25.13,
+    "temporal_style": 25.84,
+    "overall_consistency": 28.23,
+}
+SCORES = {name: PUBLISHED[name] / 100 for name in DIMENSIONS}
 INFO = [
     {"prompt_en": "In a still frame, a stop sign", "dimension": ["temporal_flickering"]},
     {"prompt_en": "a cat", "dimension": ["scene"]},

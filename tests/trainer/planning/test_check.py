@@ -101,8 +101,10 @@ def test_gpu_check_at_a_small_size(monkeypatch, capsys):
 @pytest.mark.parametrize("part", parts.BENCHMARKS)
 def test_every_part_is_a_valid_run_at_both_sizes(part):
     for overrides in parts.BENCHMARKS[part]:
-        config = untrained([o for o in overrides if not o.startswith(("gpu_memory", "baseline"))], 1).config
-        assert (config.codec.training_decoder is None) == (part in ("vae", "baseline"))
+        config = untrained(
+            [o for o in overrides if not o.startswith(("gpu_memory", "baseline", "suite", "frames"))], 1
+        ).config
+        assert (config.codec.training_decoder is None) == (part in ("vae", "baseline", "live"))
 
 
 def test_an_encoders_frame_count_is_not_hidden_behind_too_few_landmarks(small_models, tmp_path):
