@@ -36,7 +36,10 @@ def panels(config: Config) -> dict[str, dict[str, list[str]]]:
         terms = {entry: [f"{term}/{entry}" for term in ("repulsion", "attraction", "reference")] for entry in entries}
         sections["Training MMD"] = {"Raw MMD": [f"mmd/{entry}" for entry in entries]} | terms
         sections["Health"]["replay_drift"] = ["replay_drift"]
-        sections["Cost"] = {f"{kind} by phase": [f"{kind}/{phase}" for phase in PHASES] for kind in ("time", "memory")}
+        phases = [phase for phase in PHASES if config.dmd.enabled or phase not in ("teacher", "critic")]
+        sections["Cost"] = {f"{kind} by phase": [f"{kind}/{phase}" for phase in phases] for kind in ("time", "memory")}
+    if config.dmd.enabled:
+        sections["DMD"] = {name: [name] for name in ("dmd/loss", "dmd.critic/loss")}
     if config.reward:
         trained = {name: [f"reward/{name}"] * bool(reward.weight) for name, reward in config.reward.items()}
         sections["Rewards"] = {name: [*metrics, f"eval/reward/{name}"] for name, metrics in trained.items()}

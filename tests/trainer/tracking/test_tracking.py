@@ -93,13 +93,16 @@ def test_an_unreachable_server_means_offline_and_finishing_has_a_limit(own_login
     assert [(o["mode"], o["resume"], o["settings"].finish_timeout) for o in asked] == [("offline", "allow", 60)]
 
 
-def test_every_dashboard_panel_names_a_logged_metric():
+@pytest.mark.parametrize("dmd", [False, True])
+def test_every_dashboard_panel_names_a_logged_metric(dmd):
     overrides = ["encoder=[pixels]", "encoder@judge=[motion]", "continuation.space=latents", "train.updates=1"]
+    overrides += [f"dmd.enabled={dmd}", "dmd.every=1"]
     overrides += ["data.shapes=80", "eval.videos=16"]  # enough for precision and coverage
     logged = {
-        key.split(".")[0]
+        name
         for row in history(train_smoke("run", "bank", "wandb.mode=offline", *overrides))
         for key in row
+        for name in (key, key.split(".")[0])
     }
     panels = [
         panel for section in workspace(smoke_config(*overrides), "team", "view").sections for panel in section.panels

@@ -18,9 +18,9 @@ def summary(run):
 
 
 def test_a_scoring_change_scores_the_old_best_again(bank):
-    run = train_smoke("run", bank, "train.updates=8", "optimizer.lr=0.05", "checkpoint.keep=1")
+    run = train_smoke("run", bank, "train.updates=4", "optimizer.lr=0.05", "checkpoint.keep=1")
     best, before = exported(run, "best"), summary(run)
-    assert 0 < before["best_update"] < 8
+    assert before["best_update"] == 2
     train.main(["resume=run", "eval.videos=12", "run.allow_changes=true"])
     after = summary(run)
     scores = {
@@ -31,7 +31,7 @@ def test_a_scoring_change_scores_the_old_best_again(bank):
     assert_identical(exported(run, "best"), best)
 
     train.main(["resume=run", "eval.metric=update", "run.allow_changes=true"])
-    assert summary(run)["best_update"] == 8
+    assert summary(run)["best_update"] == 4
     assert (run / f"checkpoints/update_{before['best_update']:06d}").is_dir()
 
 

@@ -72,7 +72,7 @@ def test_partial_gradients_average_to_the_full_one(bank):
                 batch.ids, pipeline.features(videos, matching.entries)[0], videos if batch.ids[0] in subset else None
             )
         with matching.scoring(1, conditions, {}) as scorings:
-            fresh.replay(cache.finalize(scorings))
+            fresh.replay(cache.finalize(scorings), lambda *_: None)
         gradient = GradientSet.of(student_of(step))
         total = gradient if total is None else total.add(gradient.tensors)
     full = raw_gradient(step)
