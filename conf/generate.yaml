@@ -8,7 +8,7 @@ prompts: null             # text with one prompt a line, or CSV, JSON or JSON Li
 controls: null            # a file whose row t acts between frames t and t + 1
 replay: null              # a recording with controls, or a set of them: each is written beside what the model makes of it
 video: null               # a video to restyle
-strength: null            # from 0, which keeps that video, to 1, which ignores it; null is 0.6
+strength: null            # from 0, which keeps that video, to 1, which ignores it; null is 0.3
 out: ???                  # a folder
 extended_prompts: null    # conditions the videos, line for line; `prompts` still names them
 seed: 0

@@ -16,7 +16,7 @@ from trainer.inference.arguments import as_pictures, as_strength, control_rows
 from trainer.inference.playback import Playback
 from trainer.networks.conditions import CONTROLS, Condition
 
-DEFAULT_STRENGTH = 0.6
+DEFAULT_STRENGTH = 0.3  # from about a half, a small student follows its own past and not the input
 
 
 class LiveSession:

@@ -10,7 +10,7 @@ from models.codecs.wan_vae import WanVAE
 from scripts import generate
 from tests.clips import read_all, write
 from tests.helpers import refusal
-from trainer.data import shapes
+from trainer.data import islands, shapes
 
 CLIP = shapes.render(0, 12, 16, 16)[0]
 
@@ -100,3 +100,15 @@ def test_a_file_is_restyled_at_the_models_rate(finished_run, capsys):
     assert np.abs(made.astype(int) - CLIP[:10:2]).mean() < 5
     assert "restyled" in refusal(capsys, generate.main, arguments)
     assert "Add video=" in refusal(capsys, generate.main, [arguments[0], "out=other", "strength=0.5"])
+
+
+def test_the_default_strength_keeps_the_inputs_motion_and_gives_it_the_worlds_look():
+    model, real = reelmatch.load("bundled:islands"), islands.episode(10_000, 64, 64)[0][:24]
+    grey = real.mean(-1, keepdims=True).astype(np.uint8).repeat(3, -1)
+
+    def error(strength):
+        session = model.session(islands.CAPTION, seed=0)
+        made = np.concatenate([session.step(frames=frame, strength=strength) for frame in grey])
+        return np.abs(made - real.astype(int)).mean()
+
+    assert error(None) < 0.7 * min(error(0), error(1))
