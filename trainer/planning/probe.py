@@ -77,7 +77,7 @@ class _Remembering(Sharded):
         )
         if torch.is_grad_enabled():
             return super().__call__(*arguments, **named)
-        if kind not in self.known or not cache.text_states:
+        if not self.known.get(kind) or not cache.text_states:  # a free call may still keep something
             result = super().__call__(*arguments, **named)
             self.known[kind] = self.tally.flops - before
             return result

@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from scripts import benchmark, plan
 from tests.helpers import CPU, FLOAT64, refusal, relative_error
-from tests.steps import raw_gradient, student_of
+from tests.steps import FRAMEWISE, raw_gradient, student_of
 from trainer.assembly.untrained import random_step, untrained
 from trainer.benchmark import baseline
 from trainer.benchmark.suites import gradient_error, measured_peak
@@ -72,6 +72,15 @@ def test_planned_flops_equal_those_of_a_real_update(extra):
         counter.flop_registry = FORMULAS
         step(1)
     assert sum(Estimator(1)(settings).flops.values()) == pytest.approx(counter.get_total_flops(), rel=1e-3)
+
+
+def test_it_traces_late_windows_of_a_student_that_reads_its_past_frames():
+    def flops(*extra):
+        return Estimator(1)(config(*FRAMEWISE, "batch.exit_groups=1", *extra)).flops
+
+    short, long = flops(), flops("long.frames=16")
+    assert long["rollout"] > short["rollout"]
+    assert long["replay"] == pytest.approx(short["replay"], rel=0.01)  # its past costs no pass
 
 
 @pytest.mark.parametrize(
