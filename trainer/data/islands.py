@@ -76,7 +76,7 @@ def episode(index: int, height: int, width: int) -> tuple[NDArray[np.uint8], NDA
     """Its frames, and the keys that are held after each."""
     keys, place = pressed(index, EPISODE), np.random.RandomState([index, 1]).randint(ROUND, size=2)
     moves, frames = keys @ np.array(list(KEYS.values())), []
-    heading: tuple[Any, Any] = tuple(next((move for move in moves if move.any()), (0, -1)))
+    heading: Any = tuple(next((move for move in moves if move.any()), (0, -1)))
     for move in moves:
         frames.append(view(height, width, tuple(place), heading))
         place, heading = place + move, tuple(move) if move.any() else heading
