@@ -47,7 +47,8 @@ def changed(stored, config):
 @pytest.mark.parametrize("released", EVERY)
 def test_a_released_command_finds_its_run_its_bank_and_its_settings(released):
     stored = leave_run(released["config"])
-    if not released["command"][0].startswith("+study="):  # gone, as the changelog says; their runs still open
+    # Those are gone, as the changelog says, and their runs still open.
+    if not any(word.startswith("+study=") for word in released["command"]):
         assert changed(stored, load_config(released["command"])) == []
     assert changed(stored, stored_config(stored, [])) == []
 
