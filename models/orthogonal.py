@@ -5,22 +5,33 @@ import math
 import torch
 from torch import Tensor
 
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024)
-NEWTON_SCHULZ_STEPS = 5
+# Polar Express (Amsel et al., 2025): each is the odd quintic that brings the range left by the one before nearest to 1.
+# The first aims only at [0.025, 1.01], or bf16's rounding would flip values that it sends near 0.
+QUINTICS = ((7.4582, -20.7828, 14.9302), (4.116, -3.4932, 0.7643), (3.0572, -2.2595, 0.4728))
+TINY = 1e-7
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with every singular value moved near 1. It takes a stack of matrices too."""
-    if matrix.ndim == 2:
-        return orthogonalised(matrix[None])[0]
-    if matrix.shape[1] > matrix.shape[2]:
+    """The same singular vectors, with the values within 0.5 of 1, down to those a 150th of the largest.
+
+    It takes a stack of matrices too.
+    """
+    if matrix.shape[-2] > matrix.shape[-1]:
         return orthogonalised(matrix.mT).mT
-    a, b, c = NEWTON_SCHULZ
-    result = matrix / matrix.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
-    for _ in range(NEWTON_SCHULZ_STEPS):
+    result = matrix / _norm(matrix)
+    for step, (a, b, c) in enumerate(QUINTICS):
         gram = result @ result.mT
-        result = torch.baddbmm(result, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
+        squared = gram @ gram
+        # This bounds the largest singular value much more closely than the matrix's own norm does.
+        scale = 1.0 if step else _norm(squared) ** -0.25
+        factor = gram.mul_(b * scale**3).add_(squared.mul_(c * scale**5))
+        factor.diagonal(0, -2, -1)[..., None].add_(a * scale)
+        result = factor @ result
     return result
+
+
+def _norm(matrix: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(matrix, dim=(-2, -1), keepdim=True).clamp_min(TINY)
 
 
 def step_length(rate: float, matrix: Tensor) -> float:

@@ -20,6 +20,7 @@ from trainer.config.schema import Rates
 from trainer.data.draws import batches
 from trainer.errors import UserError
 from trainer.networks.sharded import Sharded, Shards
+from trainer.runtime.precision import DTYPES
 
 # Tensors updated at once: enough to amortise launches, few enough to bound the temporaries.
 GROUP = 64
@@ -76,8 +77,8 @@ class AdamW:
 class Muon(AdamW):
     """Orthogonalised Nesterov momentum for the `matrices`, and AdamW for the rest, at one rate.
 
-    It follows `torch.optim.Muon` with `match_rms_adamw`, which cannot be used here: it would orthogonalise
-    each shard alone, and in bf16, which is slow on most CPUs.
+    Its momentum and step length are those of `torch.optim.Muon` with `match_rms_adamw`. That cannot be used here:
+    it would orthogonalise each shard alone, and always in bf16, which is slow on most CPUs.
     """
 
     def __init__(
@@ -111,7 +112,7 @@ class Muon(AdamW):
                 # Orthogonalising mixes rows, so every rank does whole matrices and keeps its own.
                 wholes = map(student.whole, names, torch._foreach_lerp(own, momenta, self.momentum))
                 stack = torch.stack(list(wholes)).flatten(2)
-            for name, direction in zip(names, orthogonalised(stack), strict=True):
+            for name, direction in zip(names, orthogonalised(stack.to(DTYPES[student.precision])), strict=True):
                 rows = direction[student.rows(name)].reshape(weights[name].shape)
                 weights[name].mul_(1 - rate * self.weight_decay).sub_(rows, alpha=step_length(rate, direction))
 

@@ -34,7 +34,8 @@ def test_adamw_equals_torch(bank):
     assert_identical(ours, theirs)
 
 
-def test_muon_equals_torch_on_block_matrices_and_adamw_on_the_rest(bank):
+def test_muon_steps_as_torch_on_block_matrices_and_as_adamw_on_the_rest(bank, monkeypatch):
+    monkeypatch.setattr("torch.optim._muon._zeropower_via_newtonschulz", lambda matrix, *_: orthogonalised(matrix))
     step = smoke_step(bank, "optimizer=muon", *SETTINGS)
     matrices = {n for n, w in student_of(step).shards().items() if n.startswith("blocks.") and w.ndim == 2}
 
@@ -44,18 +45,25 @@ def test_muon_equals_torch_on_block_matrices_and_adamw_on_the_rest(bank):
 
     start, ours, wanted = three_steps(step, theirs)
     assert len(matrices) == 30
-    for name in start:  # torch orthogonalises in bf16
+    for name in start:
         error = relative_error({name: ours[name] - start[name]}, {name: wanted[name] - start[name]})
-        assert error <= (0.06 if name in matrices else 0), name
+        assert error <= (1e-3 if name in matrices else 0), name
 
 
-@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
-def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape):
-    matrix = torch.randn(shape, dtype=torch.float64)
-    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    core = left.T @ orthogonalised(matrix) @ right.T
-    assert (core - core.diag().diag()).abs().max() < 1e-9
-    assert 0.65 < core.diag().min() <= core.diag().max() < 1.25
+@pytest.mark.parametrize("shape", [(30, 40), (40, 30)])
+@pytest.mark.parametrize("size", [1e-4, 1e3])
+@pytest.mark.parametrize(("dtype", "rounding"), [(torch.float64, 1e-9), (torch.bfloat16, 0.3)])
+def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape, size, dtype, rounding):
+    left, _, right = torch.linalg.svd(torch.randn(3, *shape, dtype=torch.float64), full_matrices=False)
+    matrices = left * (size * torch.logspace(0, -2, 30, dtype=torch.float64)) @ right
+    cores = left.mT @ orthogonalised(matrices.to(dtype)).double() @ right.mT
+    values = cores.diagonal(0, 1, 2)
+    assert (cores - values.diag_embed()).abs().max() < rounding
+    assert 0.49 - rounding < values.min() <= values.max() < 1.51 + rounding
+
+
+def test_a_matrix_of_zeros_gives_no_step():
+    assert not orthogonalised(torch.zeros(4, 6)).any()
 
 
 def test_optimizers_that_cannot_work_are_refused(bank, capsys):
