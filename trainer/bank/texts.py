@@ -62,7 +62,7 @@ class Texts:
     def prompts(self, indices: Sequence[int]) -> Tensor | None:
         """What the kernel compares beside the videos. Unrelated controls are about as far apart as unrelated texts."""
         store = self.embeddings.prompts
-        parts = [] if store is None else [store.matrix(self._keys(indices))]
+        parts = [] if store is None else [torch.stack(store.get(self._keys(indices))).flatten(1).float()]
         if CONTROLS in self.tracks:
             controls = torch.stack([self.tracks[CONTROLS][index][1:].flatten() for index in indices])
             parts.append(controls / (2 * controls.shape[1]) ** 0.5)

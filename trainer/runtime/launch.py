@@ -24,7 +24,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.distributed.tensor import DTensor
 
 from trainer.config.schema import Fsdp
-from trainer.runtime.machine import require_reachable, require_usable_gpus, wants_cpu
+from trainer.runtime.machine import keep_freed_memory, require_reachable, require_usable_gpus, wants_cpu
 from trainer.runtime.ranks import Ranks, cores_per_rank
 
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
@@ -53,6 +53,8 @@ def launched(threads: int | None = None, checked: bool = True) -> Iterator[Ranks
         require_reachable()
     ranks = Ranks(_accelerator().device)
     use_threads(threads)
+    if ranks.device.type == "cpu":
+        keep_freed_memory()
     yield ranks
     if dist.is_initialized():
         ranks.any(False)

@@ -1,7 +1,9 @@
 """Faults of the machine that would otherwise show as a slow run, a hang or a late crash."""
 
+import ctypes
 import ipaddress
 import os
+import platform
 import re
 import socket
 from pathlib import Path
@@ -13,6 +15,15 @@ from trainer.errors import UserError
 DEVICES = Path("/dev")
 DRIVER = Path("/proc/driver/nvidia/version")
 LEAST_DRIVER = {"12": 525, "13": 580}  # by CUDA's major version
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """glibc would return each update's tensors to the system, and pay a page fault for each 4 kB of the next ones."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def wants_cpu() -> bool:

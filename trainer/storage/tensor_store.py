@@ -23,6 +23,8 @@ SHARD_BYTES = 256 << 20
 SHARD_ROWS = 256
 SHARD_SECONDS = 60  # the most work that a kill can lose
 NAME_LENGTH = 32
+# Opening a small tensor costs more than a small student's work on it, so those that `get` returns stay in memory.
+SMALL_BYTES, KEPT_BYTES = 64 << 10, 64 << 20
 
 
 def is_intact(shard: Path) -> bool:
@@ -46,6 +48,8 @@ class TensorStore:
         self._index: dict[str, Path] | None = None
         self._pending: dict[str, Tensor] = {}
         self._flushed = time.monotonic()
+        self._kept: dict[str, Tensor] = {}
+        self._room = KEPT_BYTES
 
     def shards(self) -> list[Path]:
         return sorted(self.folder.glob("[0-9a-f]*.safetensors"))
@@ -67,7 +71,7 @@ class TensorStore:
 
     def refresh(self) -> None:
         """Notice what other writers added."""
-        self._index = None
+        self._index, self._kept, self._room = None, {}, KEPT_BYTES
 
     def __contains__(self, key: str) -> bool:
         return key in self.index
@@ -105,10 +109,13 @@ class TensorStore:
             return tuple(file.get_slice(key).get_shape())
 
     def get(self, keys: Sequence[str]) -> list[Tensor]:
-        """A key that is repeated gives the same tensor each time."""
-        distinct = list(dict.fromkeys(keys))
-        found = {distinct[place]: tensor.clone() for place, tensor in self._visit(distinct)}
-        return [found[key] for key in keys]
+        """A key that is repeated gives the same tensor each time, so do not change it in place."""
+        unread = [key for key in dict.fromkeys(keys) if key not in self._kept]
+        found = {unread[place]: tensor.clone() for place, tensor in self._visit(unread)}
+        for key, tensor in found.items():
+            if tensor.nbytes <= min(SMALL_BYTES, self._room):
+                self._kept[key], self._room = tensor, self._room - tensor.nbytes
+        return [found[key] if key in found else self._kept[key] for key in keys]
 
     def matrix(self, keys: Sequence[str], columns: slice = slice(None), dtype: torch.dtype = torch.float32) -> Tensor:
         """[keys, columns] of the flattened tensors. Other columns are never read."""

@@ -258,3 +258,14 @@ def test_a_missing_summary_shard_and_a_truncated_preview_are_made_again(clips):
     preview.write_bytes(whole[:200])
     torch.testing.assert_close(everything(prepared()), wanted)
     assert preview.read_bytes() == whole
+
+
+def test_only_a_bounded_amount_of_small_tensors_stays_in_memory(monkeypatch):
+    monkeypatch.setattr(tensor_store, "KEPT_BYTES", 100)
+    store = tensor_store.TensorStore(Path("store"))
+    for value, key in enumerate("abc"):
+        store.put(key, torch.full((10,), float(value)))
+    store.flush()
+    first, again = store.get("abc"), store.get("abc")
+    assert [one is other for one, other in zip(first, again, strict=True)] == [True, True, False]
+    assert [float(one.mean()) for one in again] == [0, 1, 2]
