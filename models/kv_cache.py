@@ -1,10 +1,17 @@
 """The keys and values of a video's past, in buffers allocated once."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class Repeats(NamedTuple):
+    """Of a batch in which some videos have the same text."""
+
+    distinct: Tensor  # a row for each text
+    places: Tensor  # [batch]: of each video's among those
 
 
 class KVCache:
@@ -16,6 +23,7 @@ class KVCache:
 
     def __init__(self, text: Tensor, capacity: int, sink: int = 0, span: int | None = None) -> None:
         self.text = text  # [batch, positions, width]
+        self.repeats: Repeats | None = None
         self.capacity = capacity
         self.sink = sink
         self.span = span  # the sink follows, so that it and the newest frame are within this many frames
@@ -43,6 +51,14 @@ class KVCache:
         runs, visible = self._runs(frames), min(position + frames, self.capacity)
         keys, values = self._buffers[layer]
         return _Place.apply(key, keys, runs, visible), _Place.apply(value, values, runs, visible)
+
+    @property
+    def distinct_text(self) -> Tensor:
+        return self.text if self.repeats is None else self.text[self.repeats.distinct]
+
+    def by_video(self, rows: Tensor) -> Tensor:
+        """From what was made of `distinct_text`."""
+        return rows if self.repeats is None else rows.index_select(0, self.repeats.places)
 
     def move_sink(self, frames: int, moved: Callable[[Tensor, int], Tensor]) -> None:
         """Before a call on the next `frames`. `moved` gives keys as they would be some frames later."""

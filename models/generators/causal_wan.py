@@ -92,9 +92,9 @@ class CausalWan(nn.Module):
         block_time = wide(embedder.time_proj(embedder.act_fn(time))).view(len(hidden), -1, 6, hidden.shape[-1])
         cache.move_sink(grid[0], self._moved)
         rotation = self._rotation(cache.position, grid, hidden)
-        # The text's keys and values are made once a video, unless they need a gradient.
+        # The text's keys and values are made once a caption, and again for each call that needs their gradient.
         reuse_text = len(cache.text_states) == len(self.blocks) and not torch.is_grad_enabled()
-        text = None if reuse_text else embedder.text_embedder(cache.text.to(hidden.dtype))
+        text = None if reuse_text else embedder.text_embedder(cache.distinct_text.to(hidden.dtype))
 
         for block in self.blocks:
             hidden = block(hidden, text, block_time, rotation, cache, write and block is self.blocks[-1])

@@ -55,10 +55,11 @@ class FramewiseWan(CausalWan):
         blank = [torch.zeros_like(latents)] * (self.history - len(past))
         hidden, time, grid = self._embedded(torch.cat([guess, *past[:1], *changes, *blank], 1), timestep)
         alone = KVCache(cache.text, 1)
-        alone.text_states = cache.text_states
+        alone.text_states, alone.repeats = cache.text_states, cache.repeats
         hidden, time = hidden + self.place_embedding(_waves(grid, hidden)), time + self.past_embedding[int(bool(past))]
-        gist = cache.text.mean(1).to(time.dtype)
-        time = self._steered(time, hidden, controls, cache) + self.gist_embedding(F.layer_norm(gist, gist.shape[1:]))
+        gist = cache.distinct_text.mean(1).to(time.dtype)
+        gist = cache.by_video(self.gist_embedding(F.layer_norm(gist, gist.shape[1:])))
+        time = self._steered(time, hidden, controls, cache) + gist
         return (latents - self._transformed(hidden, time, grid, alone, write=False)) / sigma.clamp_min(1e-4)
 
 

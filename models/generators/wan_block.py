@@ -63,6 +63,7 @@ class CausalBlock(WanTransformerBlock):
         attention = self.attn2
         value = _heads(attention.to_v(text), attention.heads)
         key = _heads(_rms_norm(attention.norm_k, attention.to_k(text)), attention.heads).to(value.dtype)
+        key, value = cache.by_video(key), cache.by_video(value)
         cache.text_states[self.layer] = key.detach(), value.detach()
         return key, value
 
@@ -116,7 +117,27 @@ def _compute_dtype(tensor: Tensor) -> Tensor:
 
 
 def _rms_norm(norm: nn.RMSNorm, tensor: Tensor) -> Tensor:
+    if tensor.is_cpu and not torch.compiler.is_compiling():
+        return _RMSNorm.apply(wide(tensor), wide(norm.weight), norm.eps)
     return F.rms_norm(wide(tensor), norm.normalized_shape, wide(norm.weight), norm.eps)
+
+
+class _RMSNorm(torch.autograd.Function):
+    """torch fuses this only on a GPU. On a CPU its own makes twice as many passes over the tensor."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, weight: Tensor, eps: float) -> Tensor:
+        scale = (torch.linalg.vector_norm(tensor, dim=-1, keepdim=True) ** 2 / tensor.shape[-1] + eps).rsqrt()
+        normed = tensor * scale
+        context.save_for_backward(normed, scale, weight)
+        return normed * weight
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        (normed, scale, weight), (gradient,) = context.saved_tensors, gradients
+        products = gradient * normed
+        along = (products * weight).mean(-1, keepdim=True)
+        return (gradient * weight).addcmul_(normed, along, value=-1).mul_(scale), products.flatten(0, -2).sum(0), None
 
 
 def _heads(tensor: Tensor, heads: int) -> Tensor:

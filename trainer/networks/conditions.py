@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from models.kv_cache import Repeats
 from models.rollout import Inputs, Pictures
 from trainer.data.draws import Shares, draw_clips
 from trainer.runtime.ranks import to_device
@@ -56,6 +57,16 @@ def text_of(conditions: Sequence[Condition]) -> Tensor:
     return text
 
 
+def repeats_of(conditions: Sequence[Condition], device: torch.device) -> Repeats | None:
+    """None if no two share their embedding."""
+    rows = {id(one.tokens): row for row, one in enumerate(conditions)}
+    if len(rows) == len(conditions):
+        return None
+    places = {text: place for place, text in enumerate(rows)}
+    indices = (list(rows.values()), [places[id(one.tokens)] for one in conditions])
+    return Repeats(*(to_device(torch.tensor(one), device) for one in indices))
+
+
 def prompts_of(conditions: Sequence[Condition]) -> Tensor | None:
     return _stacked([condition.prompt for condition in conditions])
 
@@ -68,6 +79,8 @@ def inputs_of(conditions: Sequence[Condition], first: int, count: int, device: t
     """Of `count` latent frames from the `first`. Past its end, a track holds its last row."""
 
     def rows(track: Tensor) -> Tensor:
+        if first + count <= len(track):
+            return track[first : first + count]
         return track[[min(frame, len(track) - 1) for frame in range(first, first + count)]]
 
     return {

@@ -15,7 +15,7 @@ from torch import Tensor
 from models.kv_cache import KVCache
 from models.rollout import Chunk, joined, new_cache, replay, rewind
 from trainer.data.draws import batches
-from trainer.networks.conditions import Condition, given_of, inputs_of
+from trainer.networks.conditions import Condition, given_of, inputs_of, repeats_of
 from trainer.networks.drift import Drift
 from trainer.networks.features import FeaturePath, Features
 from trainer.networks.sharded import Sharded
@@ -141,9 +141,9 @@ class Pipeline:
         earlier = videos.past or (() if given is None else given.to(maker.dtype).split(size, 2))
         past = ((one, inputs_of(conditions, n * size, one.shape[2], maker.device)) for n, one in enumerate(earlier))
         frames = size * (len(videos.past or ()) + len(videos.chunks)) + (0 if given is None else given.shape[2])
-        return replay(
-            self.student, new_cache(maker.schedule, maker.text(conditions), frames), past, videos.chunks, only
-        )
+        cache = new_cache(maker.schedule, maker.text(conditions), frames)
+        cache.repeats = repeats_of(conditions, maker.device)
+        return replay(self.student, cache, past, videos.chunks, only)
 
     def backward(
         self, videos: Recording, cotangents: Features, expected: Features, drift: Drift, *, last: bool
