@@ -22,7 +22,8 @@ from trainer.config.overrides import key_of
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.runtime.launch import launched
-from trainer.runtime.meters import hardware, median_seconds, peak_tensor_bytes, seconds
+from trainer.runtime.meters import hardware, matrix_rate, median_seconds, peak_tensor_bytes, seconds
+from trainer.runtime.precision import DTYPES
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import to_json, write_json
 from trainer.tracking.console import to_console
@@ -44,7 +45,7 @@ def benchmark(
     if options.suite != "live" and "experiment" not in map(key_of, overrides):
         overrides = ["experiment=bench_generator", *overrides]
     suites: dict[str, Callable[..., Result]] = {
-        "update": _updates,
+        "update": partial(_updates, estimator),
         "loss": _loss,
         "memory": partial(_memory, estimator),
         "data": lambda *_: benchmark_data(),
@@ -62,11 +63,12 @@ def benchmark(
                 write_json(Path(options.out), result)
 
 
-def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
+def _updates(estimator: Callable[[int], Any], options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
     blueprint = untrained(overrides, ranks.size)
     config = blueprint.config
     if options.baseline:
         require_comparable(config)
+    flops = sum(estimator(ranks.size)(blueprint).flops.values()) / ranks.size
     log.info("Building the networks, with random weights.")
     step = random_step(blueprint, ranks)
     log.info("Warming up with one update.")
@@ -88,6 +90,9 @@ def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Resu
     for key, name in (("speedup", "ours"), ("fast_speedup", "fast")):
         if name in result and options.baseline:
             result[key] = result["baseline"]["seconds"] / result[name]["seconds"]
+    rate = matrix_rate(ranks.device, DTYPES[config.precision.generator])
+    result["matrix_gflops"] = rate / 1e9
+    result["share_of_matrix_rate"] = flops / result["ours"]["seconds"] / rate
     return result
 
 

@@ -47,6 +47,13 @@ def median_seconds(
     return {name: statistics.median(times[name] for times in rounds) for name in contestants}
 
 
+def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """FLOP/s of one large product, which is about the most that the device can do."""
+    side = 8192 if device.type == "cuda" else 768
+    matrix = torch.randn(side, side, device=device, dtype=dtype)
+    return 2 * side**3 / median_seconds({"product": lambda: matrix @ matrix.T}, 15, device)["product"]
+
+
 def peak_tensor_bytes(work: Callable[[], Any], device: torch.device) -> int:
     """The most that torch's allocator held, above what it held before."""
     if device.type == "cuda":

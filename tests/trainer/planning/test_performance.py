@@ -30,8 +30,11 @@ def test_the_baseline_has_the_same_gradient():
 def test_the_speedup_is_of_medians_and_a_wrong_baseline_is_not_timed(monkeypatch, capsys):
     clock = iter([2.0, 9.0, 50.0, 5.0, 1.0, 6.0])  # ours and the baseline take turns
     monkeypatch.setattr("trainer.benchmark.suites.seconds", lambda work, _: work() or next(clock))
+    monkeypatch.setattr("trainer.benchmark.suites.matrix_rate", lambda *_: 1e9)
     benchmark.main(["experiment=smoke", "repeats=3", "out=b.json"])
-    assert json.loads(Path("b.json").read_text())["speedup"] == 3
+    result, flops = json.loads(Path("b.json").read_text()), Estimator(1)(untrained(["experiment=smoke"], 1)).flops
+    assert result["speedup"] == 3
+    assert result["share_of_matrix_rate"] == pytest.approx(sum(flops.values()) / 2.0 / 1e9)
     honest = baseline.autograd_cotangents
     monkeypatch.setattr(baseline, "autograd_cotangents", lambda *arguments: 1.01 * honest(*arguments))
     assert "gradient differs from ours by 0.01" in refusal(capsys, benchmark.main, ["experiment=smoke"])
