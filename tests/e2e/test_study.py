@@ -66,6 +66,20 @@ def test_equal_seconds_of_a_recipe_that_does_not_adapt(bank, started):
     assert int(flow["updates"]) == max(1, round(4 * timed["matching"]["match"] / timed["flow"]["match"]))
 
 
+def test_matching_is_without_dmd_in_a_recipe_that_has_it_and_costs_what_the_recipe_does(bank, started, capsys):
+    common = [
+        "experiment=smoke",
+        f"data.cache={bank}",
+        "wandb.mode=disabled",
+        "dmd={enabled:true,every:1}",
+        "seeds=[0]",
+    ]
+    study.main([*common, "arms=[matching]", "out=s"])
+    assert "dmd/loss" not in metrics("s/runs/matching/seed_0")[-1]
+    assert int(results("s")[0]["updates"]) > 4
+    assert "no MMD for the arm matching" in refusal(capsys, study.main, [*common, "loss.enabled=false", "out=t"])
+
+
 def test_the_tables_say_what_is_within_the_noise_and_keep_text_as_text(finished_run):
     judges = {"flow": [1.0, 2.0, 3.0], "=a_b|<i>%": [0.5, 1.6, 2.4], "noisy": [0.0, 3.5, 1.0], "bad": [2.0, 3.0, 4.1]}
     outcomes = [

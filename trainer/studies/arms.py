@@ -11,6 +11,7 @@ from trainer.errors import UserError
 from trainer.storage.files import short_hash, slug
 
 NAMED = ("flow", "matching", "dmd", "matching+dmd")
+MATCHING = ("matching", "matching+dmd")
 SET_BY_THE_STUDY = ("seed", "run.dir", "hydra.run.dir", "resume", "fork")
 FLOW_RATE = 0.2  # of adaptation's
 
@@ -39,10 +40,10 @@ class Arm:
         return f"{slug(self.name, 40)}-{short_hash(self.name, 6)}" if self.own else self.name.replace("+", "-")
 
     def overrides(self, recipe: Config) -> list[str]:
-        if self.own or self.name == "matching":
+        if self.own:
             return list(self.own)
-        if self.name == "matching+dmd":
-            return ["dmd.enabled=true"]
+        if self.name in MATCHING:
+            return [f"dmd.enabled={written(self.name != 'matching')}"]
         alone = [f"~stage.{name}" for name in recipe.stage]
         if self.name == "dmd":  # beside any flow matching that the recipe has there, as for its first frames
             defined, main = objectives_of(recipe), Programme.of(recipe).main.objectives

@@ -20,7 +20,7 @@ from trainer.errors import UserError
 from trainer.planning.footprint import Estimator
 from trainer.storage.files import read_json, write_json
 from trainer.studies import slurm
-from trainer.studies.arms import SET_BY_THE_STUDY, Arm, fitted, later_stages, lengths
+from trainer.studies.arms import MATCHING, SET_BY_THE_STUDY, Arm, fitted, later_stages, lengths
 from trainer.studies.findings import Outcome, write_findings
 from trainer.studies.sweep import run_locally
 from trainer.studies.trials import Trial, check_models
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 RECORD = "study.json"
 TIMED_UPDATES, POLL_SECONDS = 5, 5
-RECIPE = Arm("matching")
 
 
 def run_study(options: Study, overrides: Sequence[str]) -> None:
@@ -43,10 +42,13 @@ def run_study(options: Study, overrides: Sequence[str]) -> None:
         raise UserError("sweep.dir and sweep.dry_run are for scripts.sweep. A study's folder is out=.")
     with to_console():
         study = Comparer(options, overrides)
+        if not study.recipe.loss.enabled and (lacking := [arm.name for arm in arms if arm.name in MATCHING]):
+            raise UserError(f"The recipe has no MMD for the arm {lacking[0]}. Add loss.enabled=true, or leave it out.")
         check_models([Trial(arm.name, [], load_config([*study.shared, *arm.overrides(study.recipe)])) for arm in arms])
         study.begin(seeds)
-        costs = study.costs([*arms, *[RECIPE] * (options.budget is None)], seeds[0])
-        budget = options.budget or study.spent_by_the_recipe(costs[RECIPE], seeds[0])
+        unchanged = Arm(MATCHING[study.config(None, seeds[0]).dmd.enabled])
+        costs = study.costs([*arms, *[unchanged] * (options.budget is None)], seeds[0])
+        budget = options.budget or study.spent_by_the_recipe(costs[unchanged], seeds[0])
         updates = {arm: fitted(study.config(arm, seeds[0]), costs[arm], budget) for arm in arms}
         for arm, own in updates.items():
             log.info("%s: %s.", arm.name, ", ".join(f"{count:,} updates of {name}" for name, count in own.items()))
@@ -100,10 +102,10 @@ class Comparer:
         adapting = [seed for seed in seeds if self.recipe.adapt.when == "always" or self.adapts(seed)]
         self.run([self.start(seed, self.recipe.adapt.updates) for seed in adapting])
 
-    def config(self, arm: Arm, seed: int) -> Config:
+    def config(self, arm: Arm | None, seed: int) -> Config:
         """With what the start found in the clips."""
         resumed = f"resume={written(str(self.start(seed).folder.path))}"
-        return load_config([resumed, *self._named_classes(), *arm.overrides(self.recipe)])
+        return load_config([resumed, *self._named_classes(), *(arm.overrides(self.recipe) if arm else ())])
 
     def _named_classes(self) -> list[str]:
         """A stored config builds the user's own classes only if they are named again."""
