@@ -28,6 +28,7 @@ run:
   time_limit_minutes: null
   allow_changes: false
   estimate: false
+  native_bf16: false
   trusted: false
 
 video:

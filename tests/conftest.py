@@ -9,6 +9,8 @@ from tests.clips import steered_folder
 from tests.helpers import train_smoke
 from tests.small_models import save_all
 
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # the recipes then choose the same precision on every machine
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_state_folder(tmp_path_factory):

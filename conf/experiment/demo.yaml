@@ -11,6 +11,7 @@ defaults:
   - override /encoder@judge: [resnet50]
   - override /loss: nystrom
 
+run: {native_bf16: true}
 video: {frames: 8, height: 32, width: 32, fps: 16}
 data:
   frame_rate: follow

@@ -8,6 +8,7 @@ defaults:
   - override /encoder: [pixels]
   - override /optimizer: muon
 
+run: {native_bf16: true}
 video: {frames: 8, height: 32, width: 32, fps: 16}
 data: {shapes: 4800, held_out: 0.05}
 generator:

@@ -38,7 +38,7 @@ from trainer.networks.drift import Drift
 from trainer.networks.features import entry_names, fingerprint_of, reads_text
 from trainer.networks.plugins import Plugin
 from trainer.runtime.phases import out_of_memory_advice
-from trainer.runtime.precision import master_dtype
+from trainer.runtime.precision import cpu_precision, master_dtype
 from trainer.runtime.ranks import Ranks
 from trainer.storage.run_folder import RunFolder
 
@@ -112,6 +112,7 @@ class Preflight:
         else:
             self._change("the clips' controls", partial(steering_changes, self.blueprint))
             self._change("the footage's rate and shape", partial(followed, self.config))
+            self._change("the CPU's precision", partial(cpu_precision, self.config, self.ranks.device))
 
     def _change(self, what: str, find: Callable[[], Mapping[str, Any]]) -> None:
         if changes := self.on_main(what, find):

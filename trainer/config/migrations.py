@@ -76,6 +76,7 @@ def _to_version_4(tree: Tree) -> None:
     _fill(
         tree,
         {
+            "run": {"native_bf16": False},
             "data": data,
             "controls": {"use": False, "signals": None},
             "export": {"captions": 0},

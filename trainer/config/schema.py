@@ -50,6 +50,7 @@ class RunSettings(Settings):
     time_limit_minutes: Positive | None = key("save and stop after this long")
     allow_changes: bool | Names = key("true, or a list of keys: resume although they differ")
     estimate: bool = key("time a little of each kind of work first, and say how long the run will take")
+    native_bf16: bool = key("a new run sets precision.generator=bf16 on a CPU that has it", default=False)
     trusted: bool = key("follow the paths, links and wandb account stored in a run that came from elsewhere")
 
 
@@ -148,7 +149,7 @@ class Controls(Settings):
     signals: Annotated[list[Signal], Field(min_length=1, max_length=256)] | None = key(
         "their names and scales, which a new run finds", default=None
     )
-    when_found: dict[str, Any] = key("the defaults that change then, such as {video: {fps: 24}}", FREE, default={})
+    when_found: dict[str, Any] | None = key("the defaults that then change, as {video: {fps: 24}}", FREE, default={})
 
 
 class GeneratorSettings(Settings):

@@ -40,8 +40,8 @@ def stored_config(
             named |= _apply(tree, override)
     if "wan" in doubtful:
         doubtful = {*doubtful, *(k for k, v in flattened(tree).items() if has(k, MODEL) and v == before["wan"])}
-    if "eval.metric" in named:
-        assign(tree, "origin.chosen", [*section(tree, "origin").get("chosen", []), "eval.metric"])
+    for key in sorted(named & {"eval.metric", "precision.generator"}):  # those that are otherwise chosen for the user
+        assign(tree, "origin.chosen", [*section(tree, "origin").get("chosen", []), key])
     named |= _follow_links(tree, before, named, doubtful)
     return finished(tree, named, withhold(tree, doubtful, named, builds), builds, before)
 
@@ -61,6 +61,7 @@ def continued(
     decided = ["*"] if then.choices not in (None, origin.choices) else [*said, *dropped, *doubtful]
     # What the run found in its clips, and the defaults that went with that, are in no command.
     found = flattened(section(stored, "controls.when_found")) if before.get("controls.signals") else {}
+    found |= {key: None for key, source in then.links if source in found}
     unsaid = ["origin", *(key for key in ("controls.signals", *found) if not matches(key, origin.chosen))]
     differing = [k for k in before | now if before.get(k) != now.get(k) and not matches(k, unsaid)]
     for key in differing:
@@ -75,6 +76,7 @@ def continued(
     tree["origin"] = today["origin"] | {"links": sorted(one for one in links if after.get(one[0]) == after.get(one[1]))}
     quiet = ["data.cache", "wan", *["video.fps"] * (after.get("data.frame_rate") == "follow")]
     quiet += ["video.height", "video.width", "generator.architecture.patch_size"] * bool(after.get("data.follow_shape"))
+    quiet += ["precision.generator"] * bool(after.get("run.native_bf16"))
     unused = [
         key for key in differing if after.get(key) != now.get(key) and key not in quiet and now.get(key) != MISSING
     ]

@@ -26,6 +26,7 @@ from trainer.config.trust import export_settings, run_settings
 from trainer.errors import UserError
 from trainer.export.weights import WEIGHT_SECTIONS, Exporter, described
 from trainer.runtime.launch import launched, use_threads
+from trainer.runtime.precision import cpu_precision
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import read_json
 from trainer.storage.run_folder import RunFolder, require_contained
@@ -74,6 +75,8 @@ class Source:
                 raise UserError(f"{idle[0]} is a setting of training, and would change nothing here. Leave it out.")
         else:
             config = load_config([*["experiment=wan_1_3b"] * (not is_new), *overrides, "run.dir=runs/.none"])
+        if changes := cpu_precision(config, ranks.device):  # the weights are the same in either
+            config = config.changed(changes)
         return cls(name, Blueprint(config), options.weights, key, ranks, (options.adapter, options.adapter_strength))
 
     @property

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 
 from losses.kernels import fp32_products
-from trainer.config.keys import EncoderPrecision
+from trainer.config.keys import EncoderPrecision, matches
+from trainer.config.schema import Config
 
+GENERATOR = "precision.generator"
 DTYPES = {"tf32": torch.float32, "fp32": torch.float32, "bf16": torch.bfloat16, "fp64": torch.float64}
 
 
@@ -19,6 +21,20 @@ def master_dtype(precision: EncoderPrecision) -> torch.dtype:
 def autocast(device: torch.device, precision: EncoderPrecision) -> AbstractContextManager[Any]:
     """Enter it for one call at a time: across calls, its cast cache can lose gradients."""
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+def has_native_bf16() -> bool:
+    """On other CPUs it is emulated, and many times slower than fp32."""
+    has_instructions = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return has_instructions and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def cpu_precision(config: Config, device: torch.device) -> dict[str, str]:
+    """The setting to change under `run.native_bf16`, unless the user chose it."""
+    if not config.run.native_bf16 or device.type != "cpu" or matches(GENERATOR, config.origin.chosen):
+        return {}
+    wanted = "bf16" if has_native_bf16() else "fp32"
+    return {} if config.precision.generator == wanted else {GENERATOR: wanted}
 
 
 def products(precision: EncoderPrecision) -> AbstractContextManager[None]:
