@@ -6,3 +6,7 @@ adapt: {updates: 450}
 stage: {conditional: {updates: 40}}
 match: {updates: 30}
 eval: {videos: 32}
+controls:
+  when_found:
+    generator: {architecture: {patch_size: [1, 2, 2]}}
+    adapt: {clips: 64}

@@ -9,7 +9,7 @@ video: {fps: 16}
 data: {islands: true, shapes: 64, windows: null, held_out: 0.08, frame_rate: fixed, follow_shape: false}
 controls:
   use: true
-  when_found: {video: {fps: 16}}
+  when_found: null
 generator:
   architecture: {ffn_dim: 512, text_dim: 8, history: 1}
 sampler: {window: 2}
@@ -17,9 +17,11 @@ codec: {steps: 1000, adversarial: 0.0}
 encoder:
   pixels: {size: null}
 loss: {prompt_aware: false}
+dmd: {enabled: false}
 objective:                # from a damaged past it learns the map, and does not only slide what it sees
-  frames: {past_noise: 0.6, past_swap: 0.4}
-  conditional: {past_noise: 0.4, past_swap: 0.4}
+  frames: {first_share: 0.25, past_noise: 0.6, past_swap: 0.4}
+  first_frames: {chunks: 16}
+  conditional: {chunks: 5, past_noise: 0.4, past_swap: 0.4}
 adapt: {updates: 2000, clips: 80, optimizer: {final_lr: 5.0e-4}}
 stage: {conditional: {updates: 60, optimizer: {lr: 5.0e-4, final_lr: 3.0e-4}}}
 match: {updates: 20}

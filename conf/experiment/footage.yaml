@@ -13,7 +13,7 @@ defaults:
   - override /encoder@judge: [resnet50]
   - override /loss: nystrom
 
-run: {estimate: true}
+run: {estimate: true, native_bf16: true}
 video: {frames: 8, fps: 12}
 data:
   frame_rate: follow
@@ -26,10 +26,11 @@ data:
 controls:
   when_found:
     video: {fps: 24}      # a key acts from one frame to the next, so fewer are skipped
+    dmd: {enabled: false}
     objective:
-      frames: {first_share: 0.25}
+      frames: {first_share: 0.25, past_noise: 0.4, past_swap: 0.25}
       first_frames: {chunks: 16}
-      conditional: {chunks: 5}
+      conditional: {chunks: 5, past_noise: 0.2, past_swap: 0.1}
 sampler: {levels: [1.0], first_chunk_steps: 16, shift: 1.5, chunk_frames: 1, window: 3}
 long: {frames: 40}
 encoder:
@@ -78,7 +79,7 @@ stage:
     after: adapt
     objectives: [conditional, first_frames]
     optimizer: {lr: 1.5e-3, final_lr: 5.0e-4}
-dmd: {critic_lr: 1.0e-3, levels: [0.2, 0.98], every: 1}   # when it is enabled
+dmd: {enabled: true, critic_lr: 1.0e-3, levels: [0.2, 0.98], every: 1}
 match:
   objectives: [matching, conditional, first_frames]
 optimizer:

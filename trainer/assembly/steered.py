@@ -37,8 +37,11 @@ def steering_changes(blueprint: Blueprint) -> dict[str, Any]:
     told = (one.name if one.is_key else f"{one.name} ({one.low:.3g} to {one.high:.3g})" for one in signals)
     log.info("The clips have controls, which the student will learn to obey: %s.", ", ".join(told))
     defaults = {
-        key: value for key, value in flattened(settings.when_found).items() if not matches(key, config.origin.chosen)
+        key: value
+        for key, value in flattened(settings.when_found or {}).items()
+        if not matches(key, config.origin.chosen)
     }
+    defaults |= {key: defaults[source] for key, source in config.origin.links if source in defaults}
     known = flattened(config.plain())
     return {"controls.signals": [one.model_dump() for one in signals]} | {
         k: v for k, v in defaults.items() if k in known
