@@ -19,24 +19,20 @@ from steering import best_shift, draw, played, share
 
 from trainer.data.video.writing import write_mp4
 
-EPISODES, FRAMES, SIDE, TICS = 160, 64, 64, 3
+EPISODES, FRAMES, SIDE, TICS = 240, 64, 64, 3
+CLEARANCE = 22  # in the depth buffer's units
+FLOOR_BLUE = 58  # the floor is about 72 in this channel, and the walls about 33
 VIDEOS, LONG, LATE = 40, 256, 200
 
 
-def presses(random: np.random.RandomState, frames: int) -> list[list[str]]:
-    rows = []
-    for frame in range(frames):
-        choice = [[], ["forward"], ["left"], ["right"]][random.choice(4, p=[0.1, 0.3, 0.3, 0.3])]
-        rows.append(choice if not frame or random.rand() < 0.25 else rows[-1])
-    return rows
-
-
 def recordings(seed: int, frames: int) -> Iterator[tuple[np.ndarray, list[list[str]]]]:
+    """The player holds random keys, but does not walk up to a wall."""
     game, random = vizdoom.DoomGame(), np.random.RandomState(seed)
     game.load_config(str(Path(vizdoom.scenarios_path, "basic.cfg")))
     game.set_available_buttons([vizdoom.Button.MOVE_FORWARD, vizdoom.Button.TURN_LEFT_RIGHT_DELTA])
-    game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
+    game.set_screen_resolution(vizdoom.ScreenResolution.RES_320X240)
     game.set_screen_format(vizdoom.ScreenFormat.RGB24)
+    game.set_depth_buffer_enabled(True)
     for switch in (game.set_window_visible, game.set_render_hud, game.set_render_weapon):
         switch(False)
     game.set_episode_timeout(0)
@@ -45,10 +41,14 @@ def recordings(seed: int, frames: int) -> Iterator[tuple[np.ndarray, list[list[s
     while True:
         game.new_episode()
         game.make_action([0, random.randint(-180, 180)])
-        rows, pictures = presses(random, frames), []
-        for row in rows:
-            screen = Image.fromarray(game.get_state().screen_buffer)
-            pictures.append(np.asarray(screen.resize((SIDE, SIDE), Image.Resampling.BOX)))
+        rows, pictures, row = [], [], None
+        for _ in range(frames):
+            state = game.get_state()
+            pictures.append(np.asarray(Image.fromarray(state.screen_buffer).resize((SIDE, SIDE), Image.Resampling.BOX)))
+            is_blocked = state.depth_buffer[120, 80:240].min() < CLEARANCE
+            while row is None or random.rand() < 0.25 or (is_blocked and "forward" in row):
+                row = [[], ["forward"], ["left"], ["right"]][random.choice(4, p=[0.1, 0.4, 0.25, 0.25])]
+            rows.append(row)
             game.make_action(["forward" in row, 2 * (("right" in row) - ("left" in row))], TICS)
         yield np.stack(pictures), rows
 
@@ -70,6 +70,12 @@ def layouts(pictures: np.ndarray) -> torch.Tensor:
     return F.avg_pool2d(torch.from_numpy(pictures).permute(0, 3, 1, 2).float(), 4).flatten(1)
 
 
+def are_rooms(videos: np.ndarray) -> np.ndarray:
+    """For each late frame, whether floor lies along its lower edge, and wall across its middle."""
+    is_floor = videos[:, LATE:, ..., 2] > FLOOR_BLUE
+    return (is_floor[:, :, -4:].mean((2, 3)) > 0.5) & (is_floor[:, :, 28:34].mean((2, 3)) < 0.15)
+
+
 def score(run: str, out: str) -> None:
     real, rows = zip(*itertools.islice(recordings(1, LONG), VIDEOS), strict=True)
     real, turns = np.stack(real), np.array([[("right" in row) - ("left" in row) for row in own] for own in rows])
@@ -81,7 +87,8 @@ def score(run: str, out: str) -> None:
         for one in (videos, real)
     )
     print(f"late frames' distance from the nearest view of the room, over real play's: {made.mean() / true.mean():.2f}")
-    print("no farther than the farthest real video:", share((made <= true.max()).numpy()))
+    print(f"late frames that show a room: {share(are_rooms(videos))}; in real play: {share(are_rooms(real))}")
+    print("videos in which nine in ten of them do:", share(are_rooms(videos).mean(1) >= 0.9))
     draw(videos, out)
 
 

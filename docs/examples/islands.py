@@ -8,21 +8,17 @@ import sys
 
 import numpy as np
 import torch
-from steering import best_shift, draw, played, share
+from steering import around_the_craft, draw, flown, played, share
 
 from trainer.data import islands
 
 VIDEOS, FRAMES, SIDE = 10, 1000, 64
-STEP = SIDE // islands.STEPS
 
 
 def main(run: str, out: str) -> None:
     keys = np.stack([islands.pressed(10_000 + video, FRAMES - 1) for video in range(VIDEOS)])
-    videos, seen = played(run, keys), np.zeros((SIDE, SIDE), bool)
-    seen[STEP:-STEP:2, STEP:-STEP:2] = True
-    seen[16:48, 16:48] = False  # the craft
-    moved = best_shift(videos, list(itertools.product((-STEP, 0, STEP), repeat=2)), seen)
-    print("keys obeyed:", share((moved == STEP * keys @ np.array(list(islands.KEYS.values()))).all(-1)))
+    videos, seen = played(run, keys), around_the_craft(SIDE)
+    print("keys obeyed:", share((flown(videos) == keys @ np.array(list(islands.KEYS.values()))).all(-1)))
 
     places = itertools.product(range(islands.ROUND), repeat=2)
     views = (

@@ -3,27 +3,18 @@
 python docs/examples/restyle.py OUT.png
 """
 
-import itertools
 import sys
 from pathlib import Path
 
 import numpy as np
 import reelmatch
-from steering import best_shift, share
+from steering import flown, share
 
 from trainer.bank.pictures import filmstrip, write_sheet
 from trainer.data import islands
 
 VIDEOS, SIDE, GRAIN = 6, 64, 12
-STEP = SIDE // islands.STEPS
 STRENGTHS = (0.0, 0.3, 0.45, 1.0)
-
-
-def moves(videos: np.ndarray) -> np.ndarray:
-    seen = np.zeros((SIDE, SIDE), bool)
-    seen[STEP:-STEP:2, STEP:-STEP:2] = True
-    seen[16:48, 16:48] = False  # the craft
-    return best_shift(videos, list(itertools.product((-STEP, 0, STEP), repeat=2)), seen)
 
 
 def colourfulness(videos: np.ndarray) -> float:
@@ -34,13 +25,13 @@ def main(out: str) -> None:
     model = reelmatch.load("bundled:islands")
     real = np.stack([islands.episode(10_000 + video, SIDE, SIDE)[0] for video in range(VIDEOS)])
     grey = real.mean(-1, keepdims=True) + GRAIN * np.random.RandomState(0).randn(*real.shape[:-1], 1)
-    given, wanted = grey.clip(0, 255).astype(np.uint8).repeat(3, -1), moves(real)
+    given, wanted = grey.clip(0, 255).astype(np.uint8).repeat(3, -1), flown(real)
     columns = {"input": given}
     for strength in STRENGTHS:
         sessions = [model.session(islands.CAPTION, seed=seed) for seed in range(VIDEOS)]
         pairs = zip(sessions, given, strict=True)
         made = np.array([[one.step(frames=frame, strength=strength)[0] for frame in video] for one, video in pairs])
-        followed = share((moves(made) == wanted).all(-1), wanted.any(-1))
+        followed = share((flown(made) == wanted).all(-1), wanted.any(-1))
         colour, error = colourfulness(made) / colourfulness(real), np.abs(made - real.astype(int)).mean() / 255
         print(f"strength {strength}: moves followed {followed}; colour {colour:.2f}; error {error:.3f}")
         columns[f"strength {strength}"] = made

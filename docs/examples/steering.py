@@ -1,5 +1,6 @@
 """What the examples with controls share."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import reelmatch
 
 from trainer.bank.pictures import filmstrip, write_sheet
+from trainer.data import islands
 
 
 def played(run: str, controls: Sequence[np.ndarray], starts: Sequence[np.ndarray] = ()) -> np.ndarray:
@@ -29,6 +31,21 @@ def best_shift(videos: np.ndarray, shifts: Sequence[tuple[int, int]], seen: np.n
     after = grey[:, 1:, rows, columns]
     errors = [np.abs(grey[:, :-1, rows + down, columns + across] - after).mean(-1) for across, down in shifts]
     return np.array(shifts)[np.argmin(errors, 0)]
+
+
+def around_the_craft(side: int) -> np.ndarray:
+    """The pixels of the islands that every move keeps in view."""
+    step, seen = side // islands.STEPS, np.zeros((side, side), bool)
+    seen[step:-step:2, step:-step:2] = True
+    seen[side // 4 : -side // 4, side // 4 : -side // 4] = False
+    return seen
+
+
+def flown(videos: np.ndarray) -> np.ndarray:
+    """For each change of frame, the steps across and down the islands."""
+    step = videos.shape[2] // islands.STEPS
+    shifts = list(itertools.product((-step, 0, step), repeat=2))
+    return best_shift(videos, shifts, around_the_craft(videos.shape[2])) // step
 
 
 def share(hits: np.ndarray, counted: np.ndarray | None = None) -> str:
