@@ -1,6 +1,7 @@
 """V-JEPA 2."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,7 +28,11 @@ class VJepa2(LayeredEncoder):
         tokens: int | None = None,
         pool: Sequence[int] | None = None,
         architecture: Mapping[str, Any] | None = None,
+        bound: float | None = None,
     ) -> None:
+        """With a `bound`, no token's gradient leaves a block longer than that many times the video's median."""
+        if bound is not None and bound < 1:
+            raise ValueError("bound must be at least 1")
         super().__init__(layers, tokens, pool, frames=frames, short_side=short_side, size=size, final_norm=final_norm)
         source = Pretrained(model, architecture)
         # The rotary embedding finds rows and columns from crop_size, so it must be the real size.
@@ -43,6 +48,8 @@ class VJepa2(LayeredEncoder):
         config.pred_num_hidden_layers = 0
         self.network = source.load(AutoModel, config).encoder
         self.digest = source.digest
+        for block in self.network.layer if bound else ():
+            block.register_forward_pre_hook(partial(_bound_gradient, bound))
         self.frames, self.short_side, self.size, self.final_norm = frames, short_side, size, final_norm
         self.grid = (frames // config.tubelet_size, size // config.patch_size, size // config.patch_size)
 
@@ -58,3 +65,13 @@ class VJepa2(LayeredEncoder):
         if self.final_norm:
             states = [self.network.layernorm(state) for state in states]
         return [self.reduce(state.unflatten(1, self.grid)) for state in states]
+
+
+def _bound_gradient(bound: float, _block: object, inputs: tuple[Tensor, ...]) -> None:
+    def bounded(gradient: Tensor) -> Tensor:
+        lengths = gradient.float().norm(dim=-1, keepdim=True)
+        limit = bound * lengths.sort(1).values[:, lengths.shape[1] // 2, None]
+        return gradient * (limit / lengths.clamp_min(1e-30)).clamp(max=1).to(gradient.dtype)
+
+    if inputs[0].requires_grad:
+        inputs[0].register_hook(bounded)

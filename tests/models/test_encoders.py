@@ -87,6 +87,20 @@ def test_vjepa2_protocol(small_models):
     )
 
 
+def test_vjepa2_s_bound_shortens_outlying_gradients_and_changes_no_feature(small_models):
+    video, found = torch.rand(1, 3, 4, 32, 32, requires_grad=True), []
+    for bound in (None, 1e9, 2):
+        encoder = VJepa2(str(small_models / "vjepa2"), [1], frames=4, short_side=32, size=32, bound=bound)
+        (features,) = encoder(video)
+        cotangent = torch.ones_like(features).index_fill(1, torch.tensor(0), 1000)
+        found.append((features, encoder.fingerprint(), torch.autograd.grad(features, video, cotangent)[0]))
+    features, fingerprints, (plain, loose, bounded) = zip(*found, strict=True)
+    assert torch.equal(features[0], features[2])
+    assert fingerprints[0] == fingerprints[2]
+    assert torch.equal(plain, loose)
+    assert plain[..., :16, :16].norm() > 10 * bounded[..., :16, :16].norm()
+
+
 @pytest.mark.slow
 def test_real_vjepa2_equals_transformers_and_trains(tmp_path):
     video, model = torch.rand(3, 4, 270, 300), "facebook/vjepa2-vitl-fpc64-256"
