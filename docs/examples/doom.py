@@ -71,8 +71,8 @@ def layouts(pictures: np.ndarray) -> torch.Tensor:
 
 
 def are_rooms(videos: np.ndarray) -> np.ndarray:
-    """For each late frame, whether floor lies along its lower edge, and wall across its middle."""
-    is_floor = videos[:, LATE:, ..., 2] > FLOOR_BLUE
+    """For each frame, whether floor lies along its lower edge, and wall across its middle."""
+    is_floor = videos[..., 2] > FLOOR_BLUE
     return (is_floor[:, :, -4:].mean((2, 3)) > 0.5) & (is_floor[:, :, 28:34].mean((2, 3)) < 0.15)
 
 
@@ -81,14 +81,16 @@ def score(run: str, out: str) -> None:
     real, turns = np.stack(real), np.array([[("right" in row) - ("left" in row) for row in own] for own in rows])
     videos = played(run, [own[:-1] for own in rows], real[:, 0])
     print(f"turns obeyed at frames {LATE} to {LONG}: {obeyed(videos, turns)}; in real play: {obeyed(real, turns)}")
-    known = layouts(np.concatenate([frames for frames, _ in itertools.islice(recordings(2, FRAMES), 60)]))
+    recorded = np.stack([frames for frames, _ in itertools.islice(recordings(2, FRAMES), 60)])
+    known = layouts(np.concatenate(recorded))
     made, true = (
         torch.cdist(layouts(one[:, LATE::4].reshape(-1, SIDE, SIDE, 3)), known).amin(1).view(VIDEOS, -1).mean(1)
         for one in (videos, real)
     )
     print(f"late frames' distance from the nearest view of the room, over real play's: {made.mean() / true.mean():.2f}")
-    print(f"late frames that show a room: {share(are_rooms(videos))}; in real play: {share(are_rooms(real))}")
-    print("videos in which nine in ten of them do:", share(are_rooms(videos).mean(1) >= 0.9))
+    rooms = are_rooms(videos[:, LATE:])
+    print(f"late frames that show floor and wall: {share(rooms)}; in recordings: {share(are_rooms(recorded))}")
+    print(f"videos in which most do: {share(rooms.mean(1) > 0.5)}; nine in ten: {share(rooms.mean(1) >= 0.9)}")
     draw(videos, out)
 
 

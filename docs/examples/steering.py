@@ -14,7 +14,7 @@ from trainer.data import islands
 
 def played(run: str, controls: Sequence[np.ndarray], starts: Sequence[np.ndarray] = ()) -> np.ndarray:
     """A video for each table of controls, from its start or from noise, with a frame after the last row."""
-    model, frames = reelmatch.load(run), len(controls[0]) + 1
+    model, frames = reelmatch.load(run, "last"), len(controls[0]) + 1
     (text,) = model.embed(model.captions[:1])
     openings = [model.opening(start, None, frames) for start in starts] or [None] * len(controls)
     conditions = [
