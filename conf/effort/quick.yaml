@@ -1,12 +1,12 @@
 # @package _global_
 video: {height: 64, width: 64}
-data: {windows: 400}
 codec: {steps: 1200}
 adapt: {updates: 450}
 stage: {conditional: {updates: 40}}
 match: {updates: 30}
 eval: {videos: 32}
 controls:
-  when_found:
+  when_found: &unrecallable
     generator: {architecture: {patch_size: [1, 2, 2]}}
     adapt: {clips: 64}
+data: {windows: 400, when_varied: *unrecallable}

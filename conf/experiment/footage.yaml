@@ -28,9 +28,9 @@ controls:
     video: {fps: 24}      # a key acts from one frame to the next, so fewer are skipped
     dmd: {enabled: false}
     objective:
-      frames: {first_share: 0.25, past_noise: 0.4, past_swap: 0.25}
+      frames: {first_share: 0.25}
       first_frames: {chunks: 16}
-      conditional: {chunks: 5, past_noise: 0.2, past_swap: 0.1}
+      conditional: {chunks: 5}
 sampler: {levels: [1.0], first_chunk_steps: 16, shift: 1.5, chunk_frames: 1, window: 3}
 long: {frames: 40}
 encoder:
@@ -51,8 +51,8 @@ objective:
     chunks: ${adapt.clips}
     levels: ${adapt.levels}
     first_share: 0.5
-    past_noise: 0.2
-    past_swap: 0.0
+    past_noise: 0.4       # from a damaged past it learns to find its way back to the footage
+    past_swap: 0.25
   first_frames:
     _target_: trainer.objectives.chunk_flow.ChunkFlow
     chunks: 32
@@ -64,8 +64,8 @@ objective:
     rollouts: 2
     chunks: 3
     distance: energy
-    past_noise: 0.1
-    past_swap: 0.0
+    past_noise: 0.2
+    past_swap: 0.1
     weight: 1.0
 adapt:
   when: always

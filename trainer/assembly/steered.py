@@ -6,9 +6,9 @@ from typing import Any
 from models.hub import RANDOM
 from models.weights.read import read_settings
 from trainer.assembly.blueprint import Blueprint
-from trainer.bank.following import controls_in
+from trainer.bank.following import controls_in, with_defaults
 from trainer.config.compose import validated
-from trainer.config.keys import flattened, matches, section
+from trainer.config.keys import section
 from trainer.config.schema import Controls, Signal
 from trainer.errors import UserError
 
@@ -36,16 +36,8 @@ def steering_changes(blueprint: Blueprint) -> dict[str, Any]:
     signals = settings.signals or _inherited(config.generator.checkpoint) or found
     told = (one.name if one.is_key else f"{one.name} ({one.low:.3g} to {one.high:.3g})" for one in signals)
     log.info("The clips have controls, which the student will learn to obey: %s.", ", ".join(told))
-    defaults = {
-        key: value
-        for key, value in flattened(settings.when_found or {}).items()
-        if not matches(key, config.origin.chosen)
-    }
-    defaults |= {key: defaults[source] for key, source in config.origin.links if source in defaults}
-    known = flattened(config.plain())
-    return {"controls.signals": [one.model_dump() for one in signals]} | {
-        k: v for k, v in defaults.items() if k in known
-    }
+    defaults = with_defaults(config, settings.when_found or {})
+    return {"controls.signals": [one.model_dump() for one in signals]} | defaults
 
 
 def _inherited(checkpoint: str) -> list[Signal] | None:

@@ -1,7 +1,8 @@
-"""The controls, the rate and the shape that a new run takes from its footage."""
+"""The controls, rate, shape and defaults that a new run takes from its footage."""
 
 import logging
 import statistics
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,16 @@ from trainer.bank.folder import Bank
 from trainer.bank.intake import list_videos, paths_of, require_present, uses_bank_alone
 from trainer.bank.steering import found_signals
 from trainer.bank.tracks import stored_signals
-from trainer.config.keys import matches
+from trainer.config.keys import flattened, matches
 from trainer.config.schema import Config, Signal
+from trainer.data.listing.account import CaptionedFile
 from trainer.data.video.decoding import UnusableError
 from trainer.data.video.reading import followed_rate, shown_size
 
 log = logging.getLogger(__name__)
 
 SAMPLE = 64  # files
+FEW_CAPTIONS = 32
 PATCH = "generator.architecture.patch_size"
 WIDEST = 2.0  # times the shorter side
 
@@ -33,6 +36,37 @@ def controls_in(config: Config, time_stride: int) -> list[Signal] | None:
     with bank.locked():
         sources = [one for path in paths_of(config, bank) for one in list_videos(config, path, False).sources]
     return found_signals(sources, time_stride) if any(one.controls for one in sources) else None
+
+
+def with_defaults(config: Config, wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of these settings that the user did not choose, and the keys that follow them."""
+    own = {key: value for key, value in flattened(wanted).items() if not matches(key, config.origin.chosen)}
+    own |= {key: own[source] for key, source in config.origin.links if source in own}
+    known = flattened(config.plain())
+    return {key: value for key, value in own.items() if key in known}
+
+
+def for_variety(config: Config) -> dict[str, Any]:
+    """The settings to change where there are too many scenes for a small student to recall."""
+    data, bank = config.data, Bank(Path(config.data.cache))
+    if not data.when_varied or config.generator.checkpoint != RANDOM:
+        return {}
+    if uses_bank_alone(config, bank):
+        captions = {clip.caption for clip in bank.clips()}
+    else:
+        captions = {one.caption for one in _listed(config, bank)}
+    if len(captions) <= FEW_CAPTIONS:
+        return {}
+    log.info("The clips have %d captions, so the defaults in data.when_varied hold.", len(captions))
+    return with_defaults(config, data.when_varied)
+
+
+def _listed(config: Config, bank: Bank) -> list[CaptionedFile]:
+    if not config.data.sets:
+        return []
+    require_present(config)
+    with bank.locked():
+        return [one for part in config.data.sets for one in list_videos(config, Path(part.path), False).sources]
 
 
 def followed(config: Config) -> dict[str, Any]:
@@ -74,12 +108,7 @@ def _rates_and_aspects(config: Config) -> list[tuple[float, float]]:
     data, video, bank = config.data, config.video, Bank(Path(config.data.cache))
     if uses_bank_alone(config, bank):
         return [(one["fps"], one["width"] / one["height"]) for one in bank.videos()]
-    if not data.sets:
-        return []
-    require_present(config)
-    with bank.locked():
-        files = sorted({one.path for part in data.sets for one in list_videos(config, Path(part.path), False).sources})
-    found = []
+    files, found = sorted({one.path for one in _listed(config, bank)}), []
     for file in map(Path, files[:: -(-len(files) // SAMPLE) or 1]):
         with suppress(UnusableError):
             rows, columns = shown_size(file)

@@ -92,6 +92,7 @@ class Data(Settings):
     follow_shape: bool = key(
         "a default square video, and a new student's patches, stretch to the footage's shape", default=False
     )
+    when_varied: dict[str, Any] = key("the defaults that change for clips of over 32 captions", FREE, default={})
     name_uncaptioned: bool = key("a video or shot without a caption is named after its file", default=False)
     picture_rate: Annotated[Positive, Field(le=1000)] | None = key(
         "of folders of numbered frames; null is video.fps", default=None

@@ -54,3 +54,16 @@ def test_one_far_slower_file_does_not_set_the_rate_of_the_rest():
     for name, rate in enumerate((2, 6, 8)):
         films(rate, [name])
     assert followed(smoke_config(*SETTINGS, "data.frame_rate=follow")) == {"video.fps": 6}
+
+
+@pytest.mark.parametrize(("few", "chosen", "micro"), [(11, [], 4), (12, [], 2), (11, ["batch.micro=1"], 1)])
+def test_varied_clips_change_the_defaults_that_the_user_left(monkeypatch, capsys, few, chosen, micro):
+    monkeypatch.setattr("trainer.bank.following.FEW_CAPTIONS", few)
+    films(8)
+    for number in range(12):
+        Path(f"clips/{number}.txt").write_text(f"scene {number}")
+    settings = ["data.path=clips", "+data.when_varied={batch:{micro:4}}", *chosen]
+    for updates in (1, 2):
+        run = train_smoke("run", "bank", *settings, f"train.updates={updates}")
+    assert yaml.safe_load((run / "config.yaml").read_text())["batch"]["micro"] == micro
+    assert "defaults of today" not in capsys.readouterr().out
