@@ -31,3 +31,11 @@ def test_they_are_named_for_their_weights_and_need_enough_samples(bank, small_mo
     summary = json.loads(Path(train_smoke("run", "bank", *settings), "summary.json").read_text())
     for name in ("fvd/videomae_v2", "jedi/vjepa2"):
         assert 0 < summary["floor"][name] < summary["best"][name]
+
+
+@pytest.mark.slow
+def test_jedi_on_the_real_vjepa2_tells_an_untrained_student_from_real_clips():
+    settings = ["encoder@judge=[jedi]", "judge.jedi={frames:2,size:32,short_side:32}", "train.updates=0"]
+    run = train_smoke("run", "bank", *settings, "data={shapes:290,held_out:0.5}", "eval.videos=128", "batch.micro=64")
+    summary, name = json.loads((run / "summary.json").read_text()), "jedi/vjepa2-vitl-fpc64-256"
+    assert 0 < 5 * summary["floor"][name] < summary["best"][name]
