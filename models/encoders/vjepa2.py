@@ -48,8 +48,9 @@ class VJepa2(LayeredEncoder):
         config.pred_num_hidden_layers = 0
         self.network = source.load(AutoModel, config).encoder
         self.digest = source.digest
-        for block in self.network.layer if bound else ():
-            block.register_forward_pre_hook(partial(_bound_gradient, bound))
+        if bound is not None:
+            for block in self.network.layer:
+                block.register_forward_pre_hook(partial(_bound_gradient, bound))
         self.frames, self.short_side, self.size, self.final_norm = frames, short_side, size, final_norm
         self.grid = (frames // config.tubelet_size, size // config.patch_size, size // config.patch_size)
 
