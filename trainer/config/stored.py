@@ -61,7 +61,7 @@ def continued(
     decided = ["*"] if then.choices not in (None, origin.choices) else [*said, *dropped, *doubtful]
     # What the run found in its clips, and the defaults that went with that, are in no command.
     found = flattened(section(stored, "controls.when_found")) if before.get("controls.signals") else {}
-    found |= flattened(section(stored, "data.when_varied"))
+    found |= {k: v for k, v in flattened(section(stored, "data.when_varied")).items() if before.get(k) == v}
     found |= {key: None for key, source in then.links if source in found}
     unsaid = ["origin", *(key for key in ("controls.signals", *found) if not matches(key, origin.chosen))]
     differing = [k for k in before | now if before.get(k) != now.get(k) and not matches(k, unsaid)]
