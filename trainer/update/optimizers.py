@@ -64,6 +64,7 @@ class AdamW:
                     working[len(names) :],
                     [],
                     [torch.tensor(float(steps)) for _ in names],
+                    fused=student.device.type == "cpu" or None,  # where the default takes a tensor and a step at a time
                     amsgrad=False,
                     beta1=self.betas[0],
                     beta2=self.betas[1],

@@ -1,0 +1,25 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from models.generators.cpu_kernels import gelu, rms_norm
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 30, 1e6])
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda x, w: gelu(x * w), lambda x, w: F.gelu(x * w, approximate="tanh")),
+        (lambda x, w: rms_norm(x, w, 1e-6), lambda x, w: F.rms_norm(x, (16,), w, 1e-6)),
+    ],
+)
+def test_values_and_gradients_equal_torchs_in_float64(ours, theirs, scale):
+    inputs, cotangent = (scale * torch.randn(3, 5, 16), torch.randn(16)), torch.randn(3, 5, 16)
+
+    def both(function, dtype):
+        own = [one.to(dtype).clone().requires_grad_() for one in inputs]
+        result = function(*own)
+        return result, *torch.autograd.grad(result, own, cotangent.to(dtype))
+
+    for found, wanted in zip(both(ours, torch.float32), both(theirs, torch.float64), strict=True):
+        assert (found - wanted).norm() < 1e-5 * wanted.norm()
