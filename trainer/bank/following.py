@@ -1,5 +1,6 @@
 """The controls, rate, shape and defaults that a new run takes from its footage."""
 
+import functools
 import logging
 import statistics
 from collections.abc import Mapping
@@ -26,15 +27,35 @@ PATCH = "generator.architecture.patch_size"
 WIDEST = 2.0  # times the shorter side
 
 
-def controls_in(config: Config, time_stride: int) -> list[Signal] | None:
-    data, bank = config.data, Bank(Path(config.data.cache))
+class Survey:
+    """The user's videos, listed once for all that follows from them."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._listed = functools.cache(lambda path: list_videos(config, path, False).sources)
+
+    @functools.cached_property
+    def bank(self) -> Bank:
+        return Bank(Path(self.config.data.cache))
+
+    def videos(self, with_all_paths: bool = False) -> list[CaptionedFile]:
+        """Those of `data.path` or `data.mix`. All paths are also those for validation, and rendered ones."""
+        config = self.config
+        if not (config.data.sets or with_all_paths):
+            return []
+        require_present(config)
+        with self.bank.locked():
+            paths = paths_of(config, self.bank) if with_all_paths else [Path(one.path) for one in config.data.sets]
+            return [one for path in paths for one in self._listed(path)]
+
+
+def controls_in(config: Config, survey: Survey, time_stride: int) -> list[Signal] | None:
+    data, bank = config.data, survey.bank
     if uses_bank_alone(config, bank):
         return stored_signals(bank)
     if not (data.sets or data.islands):
         return None
-    require_present(config)
-    with bank.locked():
-        sources = [one for path in paths_of(config, bank) for one in list_videos(config, path, False).sources]
+    sources = survey.videos(with_all_paths=True)
     return found_signals(sources, time_stride) if any(one.controls for one in sources) else None
 
 
@@ -46,36 +67,28 @@ def with_defaults(config: Config, wanted: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in own.items() if key in known}
 
 
-def for_variety(config: Config) -> dict[str, Any]:
+def for_variety(config: Config, survey: Survey) -> dict[str, Any]:
     """The settings to change where there are too many scenes for a small student to recall."""
-    data, bank = config.data, Bank(Path(config.data.cache))
+    data, bank = config.data, survey.bank
     if not data.when_varied or config.generator.checkpoint != RANDOM:
         return {}
     if uses_bank_alone(config, bank):
         captions = {clip.caption for clip in bank.clips()}
     else:
-        captions = {one.caption for one in _listed(config, bank)}
+        captions = {one.caption for one in survey.videos()}
     if len(captions) <= FEW_CAPTIONS:
         return {}
     log.info("The clips have %d captions, so the defaults in data.when_varied hold.", len(captions))
     return with_defaults(config, data.when_varied)
 
 
-def _listed(config: Config, bank: Bank) -> list[CaptionedFile]:
-    if not config.data.sets:
-        return []
-    require_present(config)
-    with bank.locked():
-        return [one for part in config.data.sets for one in list_videos(config, Path(part.path), False).sources]
-
-
-def followed(config: Config) -> dict[str, Any]:
+def followed(config: Config, survey: Survey) -> dict[str, Any]:
     """The settings to change. None of them is one that the user chose."""
     data, video, chosen = config.data, config.video, config.origin.chosen
     follows_rate = data.frame_rate == "follow" and not matches("video.fps", chosen)
     is_free = not any(matches(key, chosen) for key in ("video.height", "video.width", PATCH))
     follows_shape = data.follow_shape and is_free and video.height == video.width
-    if not (follows_rate or follows_shape) or not (found := _rates_and_aspects(config)):
+    if not (follows_rate or follows_shape) or not (found := _rates_and_aspects(config, survey)):
         return {}
     changes: dict[str, Any] = {}
     if follows_rate and (rate := _slowest([rate for rate, _ in found])) != video.fps:
@@ -104,11 +117,11 @@ def _stretched(config: Config, aspect: float) -> dict[str, Any]:
     return {key: length, PATCH: patch}
 
 
-def _rates_and_aspects(config: Config) -> list[tuple[float, float]]:
-    data, video, bank = config.data, config.video, Bank(Path(config.data.cache))
+def _rates_and_aspects(config: Config, survey: Survey) -> list[tuple[float, float]]:
+    data, video, bank = config.data, config.video, survey.bank
     if uses_bank_alone(config, bank):
         return [(one["fps"], one["width"] / one["height"]) for one in bank.videos()]
-    files, found = sorted({one.path for one in _listed(config, bank)}), []
+    files, found = sorted({one.path for one in survey.videos()}), []
     for file in map(Path, files[:: -(-len(files) // SAMPLE) or 1]):
         with suppress(UnusableError):
             rows, columns = shown_size(file)
