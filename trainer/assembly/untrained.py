@@ -1,7 +1,7 @@
 """A training step of any size with no weights and no clips: the real classes, filled with random numbers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -142,6 +142,7 @@ def random_steps(
 
 
 def random_step(blueprint: Blueprint, ranks: Ranks) -> Step:
-    """Of the main stage."""
+    """Of the main stage, as if it were the first."""
     frozen, student = build_frozen(blueprint, ranks.device), build_student(blueprint, ranks, initial_weights(blueprint))
-    return random_steps(blueprint, student, frozen, Pacer()).of(Programme.of(blueprint.config, adapts=False).main)
+    main = Programme.of(blueprint.config, adapts=False).main
+    return replace(random_steps(blueprint, student, frozen, Pacer()).of(main), start=0)

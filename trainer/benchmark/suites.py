@@ -17,13 +17,13 @@ from trainer.assembly.blueprint import Blueprint
 from trainer.assembly.untrained import random_step, untrained
 from trainer.benchmark.banks import benchmark_data
 from trainer.benchmark.baseline import autograd_cotangents, released_gradient, require_comparable
+from trainer.benchmark.stages import benchmark_stages
 from trainer.config.commands import Benchmark
 from trainer.config.overrides import key_of
 from trainer.config.schema import Config
 from trainer.errors import UserError
 from trainer.runtime.launch import launched
-from trainer.runtime.meters import hardware, matrix_rate, median_seconds, peak_tensor_bytes, seconds
-from trainer.runtime.precision import DTYPES
+from trainer.runtime.meters import hardware, median_seconds, peak_tensor_bytes, seconds
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import to_json, write_json
 from trainer.tracking.console import to_console
@@ -45,7 +45,8 @@ def benchmark(
     if options.suite != "live" and "experiment" not in map(key_of, overrides):
         overrides = ["experiment=bench_generator", *overrides]
     suites: dict[str, Callable[..., Result]] = {
-        "update": partial(_updates, estimator),
+        "update": _updates,
+        "stages": benchmark_stages,
         "loss": _loss,
         "memory": partial(_memory, estimator),
         "data": lambda *_: benchmark_data(),
@@ -63,12 +64,11 @@ def benchmark(
                 write_json(Path(options.out), result)
 
 
-def _updates(estimator: Callable[[int], Any], options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
+def _updates(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> Result:
     blueprint = untrained(overrides, ranks.size)
     config = blueprint.config
     if options.baseline:
         require_comparable(config)
-    flops = sum(estimator(ranks.size)(blueprint).flops.values()) / ranks.size
     log.info("Building the networks, with random weights.")
     step = random_step(blueprint, ranks)
     log.info("Warming up with one update.")
@@ -90,9 +90,6 @@ def _updates(estimator: Callable[[int], Any], options: Benchmark, overrides: Seq
     for key, name in (("speedup", "ours"), ("fast_speedup", "fast")):
         if name in result and options.baseline:
             result[key] = result["baseline"]["seconds"] / result[name]["seconds"]
-    rate = matrix_rate(ranks.device, DTYPES[config.precision.generator])
-    result["matrix_gflops"] = rate / 1e9
-    result["share_of_matrix_rate"] = flops / result["ours"]["seconds"] / rate
     return result
 
 

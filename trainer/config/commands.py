@@ -121,7 +121,7 @@ class Plan(Settings):
 
 class Benchmark(Settings):
     out: str | None
-    suite: Literal["update", "loss", "memory", "data", "live"]
+    suite: Literal["update", "stages", "loss", "memory", "data", "live"]
     source: str | None = None
     frames: Count = 100_000
     repeats: Count

@@ -9,27 +9,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.flop_counter import flop_registry
 
+from trainer.runtime.arithmetic import Arithmetic
 from trainer.runtime.phases import Phases
 
 aten = torch.ops.aten
-# torch has formulas for the GPU's fused attention; the CPU's does the same work.
-FORMULAS = flop_registry | {
-    aten._scaled_dot_product_flash_attention_for_cpu: flop_registry[aten._scaled_dot_product_flash_attention],
-    aten._scaled_dot_product_flash_attention_for_cpu_backward: flop_registry[
-        aten._scaled_dot_product_flash_attention_backward
-    ],
-    aten.addmm_: flop_registry[aten.addmm],
-}
 
 
-class Tally(TorchDispatchMode):
+class Tally(Arithmetic):
     def __init__(self) -> None:
         super().__init__()
-        self.flops = 0
         self.live = 0  # bytes of the tensors made under this mode
         self.peak = 0
 
@@ -38,9 +28,7 @@ class Tally(TorchDispatchMode):
             return args[0].fake_device
         if func is aten._local_scalar_dense.default:  # there are no values, so any will do
             return 1.0 if args[0].is_floating_point() else 1
-        result = func(*args, **(kwargs or {}))
-        if formula := FORMULAS.get(func._overloadpacket):
-            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        result = super().__torch_dispatch__(func, types, args, kwargs)
         if not func.is_view:
             given = [tensor.untyped_storage() for tensor in _tensors(args)]
             for storage in (tensor.untyped_storage() for tensor in _tensors([result])):

@@ -14,7 +14,7 @@ from trainer.benchmark import baseline
 from trainer.benchmark.suites import gradient_error, measured_peak
 from trainer.planning import probe
 from trainer.planning.footprint import Estimator
-from trainer.planning.tracing import FORMULAS
+from trainer.runtime.arithmetic import FORMULAS
 from trainer.runtime.ranks import Ranks
 
 
@@ -30,14 +30,25 @@ def test_the_baseline_has_the_same_gradient():
 def test_the_speedup_is_of_medians_and_a_wrong_baseline_is_not_timed(monkeypatch, capsys):
     clock = iter([2.0, 9.0, 50.0, 5.0, 1.0, 6.0])  # ours and the baseline take turns
     monkeypatch.setattr("trainer.benchmark.suites.seconds", lambda work, _: work() or next(clock))
-    monkeypatch.setattr("trainer.benchmark.suites.matrix_rate", lambda *_: 1e9)
     benchmark.main(["experiment=smoke", "repeats=3", "out=b.json"])
-    result, flops = json.loads(Path("b.json").read_text()), Estimator(1)(untrained(["experiment=smoke"], 1)).flops
-    assert result["speedup"] == 3
-    assert result["share_of_matrix_rate"] == pytest.approx(sum(flops.values()) / 2.0 / 1e9)
+    assert json.loads(Path("b.json").read_text())["speedup"] == 3
     honest = baseline.autograd_cotangents
     monkeypatch.setattr(baseline, "autograd_cotangents", lambda *arguments: 1.01 * honest(*arguments))
     assert "gradient differs from ours by 0.01" in refusal(capsys, benchmark.main, ["experiment=smoke"])
+
+
+def test_each_stage_counts_the_arithmetic_that_the_planner_does(monkeypatch):
+    monkeypatch.setattr("trainer.benchmark.stages.matrix_rate", lambda *_: 1e9)
+    monkeypatch.setattr("trainer.benchmark.stages.seconds", lambda *_: 4.0)
+    benchmark.main(["experiment=smoke", "adapt.when=always", "suite=stages", "repeats=2", "out=b.json"])
+    stages, planned = json.loads(Path("b.json").read_text())["stages"], Estimator(1)(config()).flops
+    assert list(stages) == ["adapt", "match"]
+    assert stages["match"]["share_of_matrix_rate"] == pytest.approx(sum(planned.values()) / 2.0 / 1e9, rel=0.05)
+
+
+def test_a_timed_stage_that_follows_another_starts_at_its_own_first_rate():
+    earlier = "+stage.first={objectives:[matching],updates:50}"
+    assert random_step(config(earlier), Ranks(CPU))(1)["lr"] == random_step(config(), Ranks(CPU))(1)["lr"]
 
 
 def test_benchmark_and_plan_write_their_json():
