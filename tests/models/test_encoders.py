@@ -8,6 +8,7 @@ from diffusers import WanTransformer3DModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoTokenizer, UMT5EncoderModel
 
+from models.encoders.activity import Activity
 from models.encoders.dino import Dino
 from models.encoders.preprocess import IMAGENET_DEVIATION, IMAGENET_MEAN, evenly_spaced, reduce_tokens
 from models.encoders.texture import Texture
@@ -173,3 +174,13 @@ def test_texture_tells_grain_from_flicker_and_ignores_position():
     (grainy,) = Texture()(still + 0.01 * torch.randn(16, 16))
     assert grainy[..., :3].min() > 0.5 > 0.05 > grainy[..., 9:12].max()
     assert not grainy[..., 24:].any()
+
+
+def test_activity_tells_a_pan_from_flicker_and_from_a_still_and_ignores_its_direction():
+    ramp, time = torch.linspace(0, 0.3, 16).expand(1, 3, 8, 16, 16), torch.arange(8.0).view(8, 1, 1)
+    videos = (ramp + 0.03 * time, ramp - 0.03 * time, ramp + 0.03 * (time % 2), ramp)
+    forwards, backwards, flicker, still = (Activity()(video)[0][0].exp() for video in videos)
+    torch.testing.assert_close(forwards, backwards)
+    torch.testing.assert_close(forwards, torch.tensor([[0.03], [0.06], [0.12]]).expand(3, 4), rtol=0.01, atol=0)
+    torch.testing.assert_close(flicker, torch.cat((forwards[:1], still[1:])))
+    assert still.max() < 0.005

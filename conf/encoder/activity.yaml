@@ -1,0 +1,4 @@
+activity:
+  _target_: models.encoders.activity.Activity
+  weight: 1.0
+  landmarks: null
