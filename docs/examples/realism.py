@@ -23,12 +23,14 @@ CLIPS, VIDEOS, FRAMES, CLIP, GROUPS = 400, 80, 128, 8, 10
 
 
 def training_clips(run: str) -> tuple[np.ndarray, list[str]]:
+    """In the order of their captions."""
     config = load_config([f"resume={run}"])
     clips = [clip for clip in take_in(config, (), None).clips if clip.split == TRAIN]
     clips = [clips[n] for n in np.random.RandomState(0).permutation(len(clips))[:CLIPS]]
     groups = [sorted(group, key=lambda clip: clip.start) for group in by_video(clips)]
     frames = [one for group in groups for one in read_cuts(Path(group[0].source), [c.cut for c in group], config.video)]
-    return np.stack(frames), [clip.caption for group in groups for clip in group]
+    captions = [clip.caption for group in groups for clip in group]
+    return np.stack(frames)[np.argsort(captions, kind="stable")], sorted(captions)
 
 
 def judged(resnet: torch.nn.Module, videos: np.ndarray, blur: int | None = None) -> torch.Tensor:
@@ -55,6 +57,16 @@ def changes(videos: np.ndarray) -> np.ndarray:
     return np.abs(np.diff(videos.astype(np.int16), axis=1)).mean((2, 3, 4))
 
 
+def motion_by_caption(made: np.ndarray, texts: list[str], real: np.ndarray, captions: list[str]) -> str:
+    """From frame to frame, and from the first to the last. Flicker raises only the former."""
+    shares = []
+    for text in dict.fromkeys(texts):
+        own, wanted = made[np.array(texts) == text], real[np.array(captions) == text]
+        steps = (changes(own[:, ::lag]).mean() / changes(wanted[:, ::lag]).mean() for lag in (1, CLIP - 1))
+        shares.append(f"{text} {' and '.join(f'{step:.2f}' for step in steps)}")
+    return "; ".join(shares)
+
+
 def gaps(videos: np.ndarray, real: np.ndarray, skip: int = 0) -> torch.Tensor:
     """In pixels, to the nearest training clip."""
     distances = torch.cdist(*(torch.from_numpy(one).flatten(1).float() for one in (videos, real)))
@@ -68,7 +80,7 @@ def with_error(score: Callable[[np.ndarray], float], count: int) -> str:
 
 
 @torch.no_grad()
-def score(made: np.ndarray, real: np.ndarray) -> None:
+def score(made: np.ndarray, texts: list[str], real: np.ndarray, captions: list[str]) -> None:
     resnet = AutoModel.from_pretrained("microsoft/resnet-50").eval()
     target, motion = judged(resnet, real), changes(real).mean()
     blurred = mmd(judged(resnet, real[:: len(real) // VIDEOS or 1], blur=16), target)
@@ -78,6 +90,7 @@ def score(made: np.ndarray, real: np.ndarray) -> None:
         share = with_error(lambda rows, x=x: mmd(x[rows], target) / blurred, len(made))
         own = with_error(lambda rows, moved=moved: moved[rows].mean(), len(made))
         print(f"{name} frames: judge over that {share}; motion {own}; largest step {moved.mean(0).max():.2f}")
+    print(f"late motion by caption: {motion_by_caption(made[:, -CLIP:], texts, real, captions)}")
     nearest, usual = gaps(made[:, :CLIP], real).min(), gaps(real, real, 1).median()
     print(f"least gap to a training clip, over the usual one among them: {nearest / usual:.2f}")
 
@@ -102,7 +115,7 @@ def main(run: str, out: str) -> None:
     (real, captions), model = training_clips(run), reelmatch.load(run, "last")
     texts = [captions[n * len(captions) // VIDEOS] for n in range(VIDEOS)]
     made = np.concatenate([np.stack(parts) for parts in model.videos(model.embed(texts), range(VIDEOS), FRAMES)], 1)
-    score(made, real)
+    score(made, texts, real, captions)
     draw(made, texts, real, captions, model.fps, out)
 
 
