@@ -51,6 +51,7 @@ batch:
   exit_groups: null
   chunks: null
   immediate: false
+  one_pass: false
   micro: 1
   micro_replay: null
   micro_decode: null

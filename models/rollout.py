@@ -149,11 +149,12 @@ class Session:
             levels = [top] * (top > 0) + [level for level in levels if level < top]
             clean = draft.latents if held is None else torch.cat((held.latents, draft.latents[:, :, 1:]), 2)
             noisy, sigma = clean, clean.new_zeros(len(clean))
-        for level in levels:
+        for place, level in enumerate(levels, 1):
             noisy, sigma = _noised(clean, self.noise() if noise is None else noise, level, held)
             clean = denoise(self.generator, noisy, sigma, self.cache, **inputs)
-            if schedule.euler_steps(is_first):  # the next step keeps the noise that this one saw
-                noise = clean + (noisy - clean) / level
+            if schedule.even_steps(is_first) and place < len(levels):
+                fresh = schedule.first_chunk_noise  # without any, the next step keeps the noise that this one saw
+                noise = clean + (noisy - clean) / level if fresh is None else fresh * self.noise()
         assert clean is not None
         is_noisy = schedule.context_sigma > 0 and (exit_index is not None or schedule.refine)
         context = _noised(clean, self.noise(), schedule.context_sigma, held)[0] if is_noisy else clean

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class Schedule:
     levels: tuple[float, ...] = (1.0, 0.75, 0.5, 0.25)  # before the shift
     first_chunk_levels: tuple[float, ...] | None = None
-    first_chunk_steps: int | None = None  # in their place, this many even Euler steps, none of which is an exit
+    first_chunk_steps: int | None = None  # in their place, this many even steps, none of which is an exit
     shift: float = 5.0
     chunk_frames: int = 3  # latent frames
     window: int | None = None  # latent frames attended to, the chunk and the sink included
@@ -16,6 +16,7 @@ class Schedule:
     span: int | None = None  # the sink follows the newest frame, so that both are within this many latent frames
     context_sigma: float = 0.0  # noise on a chunk as it enters the cache, in training
     refine: bool = False  # at inference too, after one more denoising call at that level
+    first_chunk_noise: float | None = None  # the deviation of the fresh noise between even steps; None is Euler's
 
     def __post_init__(self) -> None:
         for name, levels in (("levels", self.levels), ("first_chunk_levels", self.first_chunk_levels)):
@@ -40,11 +41,11 @@ class Schedule:
     def shifted(self, level: float) -> float:
         return self.shift * level / (1 + (self.shift - 1) * level)
 
-    def euler_steps(self, first_chunk: bool) -> int | None:
+    def even_steps(self, first_chunk: bool) -> int | None:
         return self.first_chunk_steps if first_chunk else None
 
     def sigmas(self, first_chunk: bool) -> list[float]:
-        if steps := self.euler_steps(first_chunk):
+        if steps := self.even_steps(first_chunk):
             return [self.shifted(1 - step / steps) for step in range(steps)]
         levels = self.first_chunk_levels if first_chunk and self.first_chunk_levels else self.levels
         return [self.shifted(level) for level in levels]
@@ -59,4 +60,4 @@ class Schedule:
         sigmas = self.sigmas(first_chunk)
         if exit_index is None:
             return [*sigmas, self.context_sigma] if self.refine else sigmas
-        return sigmas if self.euler_steps(first_chunk) else sigmas[: exit_index * len(sigmas) // self.exits + 1]
+        return sigmas if self.even_steps(first_chunk) else sigmas[: exit_index * len(sigmas) // self.exits + 1]

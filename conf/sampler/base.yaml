@@ -1,4 +1,5 @@
 first_chunk_steps: null
+first_chunk_noise: null
 shift: 5.0
 chunk_frames: 3
 window: null

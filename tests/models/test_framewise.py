@@ -26,6 +26,19 @@ def test_euler_steps_carry_noise_to_a_known_distribution():
     torch.testing.assert_close(chunk.clean, 2 + 0.5 * noise, rtol=0, atol=0.02)
 
 
+def test_fresh_noise_between_even_steps_has_its_own_deviation_and_none_is_drawn_for_nothing():
+    given = []
+
+    def blank(noisy, timestep, cache):
+        given.append(noisy * 1000 / timestep[0])
+        return given[-1]
+
+    draws = torch.randn(3, 2, 1, 1, 2, 2)
+    schedule = Schedule((1.0,), first_chunk_steps=3, chunk_frames=1, first_chunk_noise=0.5)
+    Session(blank, schedule, torch.zeros(2, 1, 1), iter(draws).__next__, 1).step({})
+    torch.testing.assert_close(given, [draws[0], 0.5 * draws[1], 0.5 * draws[2]])
+
+
 @pytest.mark.parametrize(("window", "seen"), [(None, [2, 3]), (3, [2, 3]), (2, [3])])
 def test_the_student_reads_the_frames_before_that_its_window_holds(window, seen):
     student, text = FramewiseWan(**WAN, in_channels=2, out_channels=2), torch.randn(1, 3, 16)

@@ -85,7 +85,11 @@ def _to_version_4(tree: Tree) -> None:
     )
 
 
-STEPS = (_to_version_2, _to_version_3, _to_version_4)
+def _to_version_5(tree: Tree) -> None:
+    _fill(tree, {"sampler": {"first_chunk_noise": None}, "batch": {"one_pass": False}})
+
+
+STEPS = (_to_version_2, _to_version_3, _to_version_4, _to_version_5)
 VERSION = 1 + len(STEPS)
 
 

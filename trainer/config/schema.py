@@ -168,7 +168,11 @@ class Sampler(Settings):
     levels: tuple[float, ...] = key("the noise level of each step, before the shift")
     first_chunk_levels: tuple[float, ...] | None = key("null is the same as for later chunks")
     first_chunk_steps: Annotated[Count, Field(le=1000)] | None = key(
-        "in their place, this many Euler steps", default=None
+        "in their place, this many even steps", default=None
+    )
+    first_chunk_noise: Share | None = key(
+        "the deviation of fresh noise between those, if any; less is cleaner and less varied. null takes Euler steps",
+        default=None,
     )
     shift: Positive = key("moves the levels towards noise")
     chunk_frames: Count = key("latent frames that are denoised together")
@@ -310,6 +314,7 @@ class Batch(Settings):
     exit_groups: Count | None = key("groups that share an exit step; null is one for each step")
     chunks: Count | None = key("differentiate this many random chunks of each video, rescaled; null is all")
     immediate: bool = key("differentiate each video straight after its rollout, against the other B - b")
+    one_pass: bool = key("replay and flow matching take all chunks of a video at once, and hold them all", FREE)
     micro: Count = key("videos that a rank handles at once", FREE)
     micro_replay: Count | None = key("the same in replay; null is `micro`", FREE)
     micro_decode: Count | None = key("the same in the decoder; null is `micro`", FREE)
