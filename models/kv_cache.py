@@ -1,6 +1,6 @@
 """The keys and values of a video's past, in buffers allocated once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -52,6 +52,14 @@ class KVCache:
         keys, values = self._buffers[layer]
         return _Place.apply(key, keys, runs, visible), _Place.apply(value, values, runs, visible)
 
+    def chunks(self, frames: int) -> list[int]:
+        """The lengths of those in a call on the next `frames`."""
+        return [frames]
+
+    def seen(self, layer: int, position: int, key: Tensor, value: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+        """Like `extend`, for each of the call's chunks."""
+        return [self.extend(layer, position, key, value)]
+
     @property
     def distinct_text(self) -> Tensor:
         return self.text if self.repeats is None else self.text[self.repeats.distinct]
@@ -62,13 +70,17 @@ class KVCache:
 
     def move_sink(self, frames: int, moved: Callable[[Tensor, int], Tensor]) -> None:
         """Before a call on the next `frames`. `moved` gives keys as they would be some frames later."""
-        shift = max(0, self.position + frames - self.span) if self.span and self.sink else 0
+        shift = self.sink_shift(self.position + frames)
         if shift != self._sink_shift:
             for layer, (keys, _) in self._buffers.items():
                 if layer not in self._sink_keys:
                     self._sink_keys[layer] = keys[:, : self.sink].clone()
                 keys[:, : self.sink] = moved(self._sink_keys[layer], shift)
             self._sink_shift = shift
+
+    def sink_shift(self, end: int) -> int:
+        """For a chunk that stops before that frame."""
+        return max(0, end - self.span) if self.span and self.sink else 0
 
     def advance(self, frames: int) -> None:
         self.position += frames

@@ -21,6 +21,7 @@ class Generator(Protocol):
         """Predict `noise - clean` for the chunk at the cache's position.
 
         `timestep` is [batch]. A class that sets `takes_frame_timesteps` is given [batch, frames] beside a picture.
+        One that sets `takes_many_chunks` may get several, whose lengths and pasts the cache's `chunks` and `seen` give.
         With `write`, record the chunk as the past instead; the result is then meaningless.
         Each of `inputs` is [batch, latent frames, time stride, ...]. A prompt that is no clip's caption has none.
         """

@@ -63,5 +63,6 @@ def conditional(settings=""):
 
 def woken(step):
     """With no weight at zero, so that the gradient reaches every layer."""
+    torch.manual_seed(0)
     torch.nn.init.normal_(student_of(step).module.proj_out.weight, std=0.1)
     return step

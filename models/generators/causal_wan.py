@@ -22,6 +22,7 @@ class CausalWan(nn.Module):
 
     _no_split_modules = ("CausalBlock",)  # accelerate's FSDP units
     takes_frame_timesteps = True
+    takes_many_chunks = True
     description = "Wan text-to-video transformer"
     layout = staticmethod(wan_layout)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from models.errors import ModelError
 from models.generators.causal_wan import CausalWan, Grid
-from models.kv_cache import KVCache
+from models.kv_cache import KVCache, Repeats
 from models.weights.read import plain_layout
 
 WAVES = 4  # across and down, that tell a token where it is
@@ -40,27 +40,48 @@ class FramewiseWan(CausalWan):
     def forward(
         self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False, controls: Tensor | None = None
     ) -> Tensor:
-        if latents.shape[2] != 1:
+        videos, frames = len(latents), latents.shape[2]
+        if set(cache.chunks(frames)) != {1}:
             raise ModelError("FramewiseWan makes one frame at a time. Set sampler.chunk_frames=1.")
-        visible = range(cache.position - 1, max(cache.position - cache.capacity, -1), -1)
+        places = range(cache.position, cache.position + frames)
         if write:
-            cache.latents = {place: cache.latents[place] for place in visible} | {cache.position: latents}
-            cache.advance(1)
+            kept = {place: one for place, one in cache.latents.items() if place > cache.position - cache.capacity}
+            cache.latents = kept | dict(zip(places, latents.split(1, 2), strict=True))
+            cache.advance(frames)
             return latents
-        past = [cache.latents[place] for place in visible[: self.history]]
-        sigma = timestep.reshape(-1, 1, 1, 1, 1).to(latents.dtype) / 1000
-        # The best linear guess at the frame. Where there is a past, some noise stays to choose among its sequels.
-        guess = latents * ((1 - sigma) / ((1 - sigma) ** 2 + sigma**2) + 0.15 * sigma * bool(past))
-        changes = [2 * (later - earlier) for later, earlier in itertools.pairwise(past)]
-        blank = [torch.zeros_like(latents)] * (self.history - len(past))
-        hidden, time, grid = self._embedded(torch.cat([guess, *past[:1], *changes, *blank], 1), timestep)
-        alone = KVCache(cache.text, 1)
-        alone.text_states, alone.repeats = cache.text_states, cache.repeats
-        hidden, time = hidden + self.place_embedding(_waves(grid, hidden)), time + self.past_embedding[int(bool(past))]
+        depths = [min(place, cache.capacity - 1, self.history) for place in places]
+        sigma = timestep.reshape(videos, 1, -1, 1, 1).to(latents.dtype) / 1000
+        stacks = [
+            self._stacked(noisy, level, [cache.latents[place - 1 - back] for back in range(depth)])
+            for noisy, level, place, depth in zip(latents.split(1, 2), sigma.split(1, 2), places, depths, strict=True)
+        ]
+        hidden, time, grid = self._embedded(torch.cat(stacks, 2), timestep)
         gist = cache.distinct_text.mean(1).to(time.dtype)
         gist = cache.by_video(self.gist_embedding(F.layer_norm(gist, gist.shape[1:])))
-        time = self._steered(time, hidden, controls, cache) + gist
-        return (latents - self._transformed(hidden, time, grid, alone, write=False)) / sigma.clamp_min(1e-4)
+        kinds = torch.stack([self.past_embedding[min(depth, 1)] for depth in depths])
+        time = self._steered(time, hidden, controls, cache).view(videos, frames, -1) + kinds + gist[:, None]
+        hidden = (hidden + self.place_embedding(_waves(grid, hidden))).flatten(0, 1)[:, None]
+        clean = self._transformed(hidden, time.flatten(0, 1), (1, *grid[1:]), _each_alone(cache, frames), write=False)
+        return (latents - clean.view(videos, frames, -1, *clean.shape[3:]).transpose(1, 2)) / sigma.clamp_min(1e-4)
+
+    def _stacked(self, noisy: Tensor, sigma: Tensor, past: list[Tensor]) -> Tensor:
+        """A frame's input channels. Its `past` begins with the newest."""
+        # The best linear guess at the frame. Where there is a past, some noise stays to choose among its sequels.
+        guess = noisy * ((1 - sigma) / ((1 - sigma) ** 2 + sigma**2) + 0.15 * sigma * bool(past))
+        changes = [2 * (later - earlier) for later, earlier in itertools.pairwise(past)]
+        return torch.cat([guess, *past[:1], *changes, *[torch.zeros_like(noisy)] * (self.history - len(past))], 1)
+
+
+def _each_alone(cache: KVCache, frames: int) -> KVCache:
+    """For a batch that has a row for each frame of each video."""
+    alone = KVCache(cache.text, 1)
+    if frames == 1:
+        alone.text_states, alone.repeats = cache.text_states, cache.repeats
+    else:
+        rows = torch.arange(len(cache.text), device=cache.text.device)
+        distinct, places = cache.repeats or (rows, rows)
+        alone.repeats = Repeats(distinct, places[:, None].expand(-1, frames).flatten())
+    return alone
 
 
 def _waves(grid: Grid, like: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from diffusers.models.transformers.transformer_wan import WanTransformerBlock
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from models.generators.cpu_kernels import gelu, rms_norm
 from models.kv_cache import KVCache
 
 
@@ -51,10 +52,12 @@ class CausalBlock(WanTransformerBlock):
         states_only: bool,
     ) -> Tensor:
         query, key, value = self.halves.project(self, hidden, time, rotation, not states_only)
-        keys, values = cache.extend(self.layer, position, key, value)
+        seen = cache.seen(self.layer, position, key, value)
         if states_only:
             return hidden
-        attended = _attend(query, keys.flatten(1, 2), values.flatten(1, 2))
+        pairs = zip(query.split(cache.chunks(key.shape[1]), 1), seen, strict=True)
+        parts = [_attend(own, keys.flatten(1, 2), values.flatten(1, 2)) for own, (keys, values) in pairs]
+        attended = torch.cat(parts, 1) if parts[1:] else parts[0]
         return self.halves.finish(self, hidden, attended, time, *self._text_states(text, cache))
 
     def _text_states(self, text: Tensor | None, cache: KVCache) -> tuple[Tensor, Tensor]:
@@ -96,7 +99,8 @@ def finish(
     query = _heads(_rms_norm(cross.norm_q, cross.to_q(normed)), cross.heads).to(text_value.dtype)
     hidden = hidden + cross.to_out[0](_attend(query, text_key, text_value))
 
-    update = block.ffn(modulate(hidden, shift, scale, block.norm3.eps))
+    widening, _, narrowing = block.ffn.net
+    update = narrowing(gelu(widening.proj(modulate(hidden, shift, scale, block.norm3.eps))))
     return torch.addcmul(hidden, update, ffn_gate[:, :, None])
 
 
@@ -117,27 +121,7 @@ def _compute_dtype(tensor: Tensor) -> Tensor:
 
 
 def _rms_norm(norm: nn.RMSNorm, tensor: Tensor) -> Tensor:
-    if tensor.is_cpu and not torch.compiler.is_compiling():
-        return _RMSNorm.apply(wide(tensor), wide(norm.weight), norm.eps)
-    return F.rms_norm(wide(tensor), norm.normalized_shape, wide(norm.weight), norm.eps)
-
-
-class _RMSNorm(torch.autograd.Function):
-    """torch fuses this only on a GPU. On a CPU its own makes twice as many passes over the tensor."""
-
-    @staticmethod
-    def forward(context: Any, tensor: Tensor, weight: Tensor, eps: float) -> Tensor:
-        scale = (torch.linalg.vector_norm(tensor, dim=-1, keepdim=True) ** 2 / tensor.shape[-1] + eps).rsqrt()
-        normed = tensor * scale
-        context.save_for_backward(normed, scale, weight)
-        return normed * weight
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
-        (normed, scale, weight), (gradient,) = context.saved_tensors, gradients
-        products = gradient * normed
-        along = (products * weight).mean(-1, keepdim=True)
-        return (gradient * weight).addcmul_(normed, along, value=-1).mul_(scale), products.flatten(0, -2).sum(0), None
+    return rms_norm(wide(tensor), wide(norm.weight), norm.eps)
 
 
 def _heads(tensor: Tensor, heads: int) -> Tensor:

@@ -25,6 +25,7 @@ CASES = {
     "lean": ["fsdp.keep_gathered=false", "fsdp.reduce_once=false", "batch.micro=4"],
     "lora": ["lora.rank=3", "train.parameters=proj_out", "batch.micro=4", "memory.offload=[frozen]"],
     "continuation": ["continuation.space=pixels", "train.anchor=1", "diagnostics={every:1,videos:3}", "batch.micro=4"],
+    "one pass": ["batch.one_pass=true", "continuation.space=latents", "video.frames=6", "batch.micro=4"],
     "muon": ["optimizer=muon", "optimizer.eps=1e-3", "batch.micro=4"],
     "long": ["long.frames=12", "sampler={window:4,sink:1,span:5}", "picture.share=0.5", "batch.micro=3"],
     "savings": ["batch.immediate=true", "batch.chunks=1", "loss.by_exit=true", "reward=[motion]", "batch.micro=3"],

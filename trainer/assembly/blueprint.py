@@ -88,6 +88,8 @@ class Blueprint:
                 f"picture.share needs a timestep for each frame. Once {cls.__name__} accepts [batch, frames] "
                 "timesteps, give it `takes_frame_timesteps = True`."
             )
+        if self.config.batch.one_pass and not getattr(cls, "takes_many_chunks", False):
+            raise UserError(f"{cls.__name__} takes one chunk a call. Set batch.one_pass=false.")
         taken = inspect.signature(cls.forward).parameters
         if not any(one.kind is one.VAR_KEYWORD for one in taken.values()) and (
             lost := self.config.input.keys() - taken

@@ -31,7 +31,8 @@ from trainer.update.trainable import Descent, Trainable
 def build_pipeline(blueprint: Blueprint, student: Sharded, frozen: FrozenNetworks, phases: Phases) -> Pipeline:
     batch = blueprint.config.batch
     path = FeaturePath(frozen.training_decoder, frozen.with_rewards, batch.decode_rows, phases, frozen.codec)
-    return Pipeline(student, build_maker(blueprint, student, frozen.codec, student.device), path, batch.replay_rows)
+    maker = build_maker(blueprint, student, frozen.codec, student.device)
+    return Pipeline(student, maker, path, batch.replay_rows, batch.one_pass)
 
 
 class Steps:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from losses.continuation import balance_factor, token_distance, velocity_error
+from losses.continuation import balance_factor, token_distance
 from models.rollout import Chunk, add_noise, clamped, in_parts, spread
 from models.schedule import Schedule
 from trainer.bank.corpus import LATENTS
@@ -118,18 +118,13 @@ class Continuation(Objective):
         return [drawn_level(random, schedule, index == 0, self.uniform_levels) for index in range(chunks)]
 
     def _regress(self, real: Recording, last: bool) -> Tensor:
-        pipeline, losses = self.pipeline, []
-        with pipeline.phases("replay"):
-            for chunk, prediction in zip(real.chunks, pipeline.predictions(real), strict=True):
-                loss = velocity_error(prediction, chunk.clean, chunk.sigma).sum() / len(real.chunks)
-                pipeline.student.backward(loss / self.clips, last=last and chunk is real.chunks[-1])
-                losses.append(loss.detach())
-        return torch.stack(losses).sum()
+        with self.pipeline.phases("replay"):
+            return self.pipeline.regress(real, 1 / self.clips, last=last)
 
     def _align(self, real: Recording, clips: list[int], drift: Drift, last: bool) -> Tensor:
         pipeline = self.pipeline
         with pipeline.phases("rollout"), torch.no_grad():
-            pairs = zip(real.chunks, pipeline.predictions(real), strict=True)
+            pairs = (pair for group in pipeline.passes(real) for pair in group)
             predicted = replace(real, chunks=[replace(chunk, clean=clean) for chunk, clean in pairs])
         features, predicted = pipeline.features(predicted, [self.space], keep_pixels=True)
         tokens = features[self.space].requires_grad_()

@@ -13,15 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from losses.continuation import velocity_error
-from models.kv_cache import KVCache
-from models.rollout import Chunk, Noise, add_noise, clamped, denoise, joined, spread
+from models.rollout import Chunk, Noise, add_noise, clamped, joined, spread
+from models.schedule import Schedule
 from trainer.config.schema import Other
 from trainer.networks.conditions import inputs_of, pictures_of
 from trainer.networks.sharded import Sharded
 from trainer.runtime.seeding import derive, random_state
 from trainer.update.objective import Context, Metrics, Pull, VideoObjective
-from trainer.update.replay import Recording
+from trainer.update.replay import Pipeline, Recording
 from trainer.update.trainable import Trainable
 
 
@@ -88,11 +87,8 @@ class DistributionMatching(VideoObjective):
             sums[1] += direction.square().flatten(1).mean(1).sum() / 2
             cotangent = direction * (self.factor / direction[0].numel() / context.plan.gradient)
         with phases("critic"):
-            noised, critic = self.noised(update, "critic", positions, videos), self.critic.network
-            for chunk, prediction in zip(noised.chunks, self.predictions(critic, noised), strict=True):
-                loss = velocity_error(prediction, chunk.clean, chunk.sigma).sum() / len(noised.chunks)
-                critic.backward(loss / context.plan.gradient, last=last and chunk is noised.chunks[-1])
-                sums[0] += loss.detach()
+            noised = self.noised(update, "critic", positions, videos)
+            sums[0] += self._pipeline(self.critic.network).regress(noised, 1 / context.plan.gradient, last=last)
         return cotangent
 
     @torch.no_grad()
@@ -100,7 +96,7 @@ class DistributionMatching(VideoObjective):
         """The gradient of the loss on the latents, for a loss that is their sum."""
 
         def predicted(network: Sharded, videos: Recording) -> Tensor:
-            return torch.cat(list(self.predictions(network, videos)), 2)
+            return torch.cat([one for group in self._pipeline(network).passes(videos) for _, one in group], 2)
 
         real = predicted(self.teacher, noised)
         if self.negative is not None:
@@ -125,13 +121,10 @@ class DistributionMatching(VideoObjective):
         for chunk, own in zip(chunks, noise.chunk(len(chunks), 2), strict=True):
             level = clamped(sigma, own.shape[2], pictures.present) if pictures and not noised else sigma
             noised.append(replace(chunk, noisy=add_noise(chunk.clean, own, spread(level)), sigma=level))
-        return replace(videos, chunks=noised, cache=None)
+        return replace(videos, chunks=noised, cache=None, past=videos.past if self.is_causal else None)
 
-    def predictions(self, network: Sharded, noised: Recording) -> Iterator[Tensor]:
-        """A causal network sees each chunk after the video's own earlier ones."""
-        pipeline, chunk = self.context.pipeline, noised.chunks[0]
-        if self.is_causal:
-            yield from replace(pipeline, student=network).predictions(noised)
-        else:
-            cache = KVCache(pipeline.maker.text(noised.conditions), chunk.noisy.shape[2])
-            yield denoise(network, chunk.noisy, chunk.sigma, cache, **chunk.inputs)
+    def _pipeline(self, network: Sharded) -> Pipeline:
+        """A causal network sees each chunk after the video's own earlier ones, and any other sees one whole chunk."""
+        pipeline, maker = self.context.pipeline, self.context.pipeline.maker
+        whole = replace(maker, schedule=Schedule(chunk_frames=maker.latent_shape[1]))
+        return replace(pipeline, student=network, maker=maker if self.is_causal else whole)

@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from losses.continuation import velocity_error
 from models.kv_cache import KVCache
-from models.rollout import Chunk, joined, new_cache, replay, rewind
+from models.rollout import Chunk, Inputs, joined, new_cache, replay, rewind
+from models.teacher_forcing import predict_together
 from trainer.data.draws import batches
 from trainer.networks.conditions import Condition, given_of, inputs_of, repeats_of
 from trainer.networks.drift import Drift
@@ -87,6 +89,7 @@ class Pipeline:
     maker: VideoMaker
     feature_path: FeaturePath
     replay_rows: int
+    one_pass: bool
 
     @property
     def phases(self) -> Phases:
@@ -136,6 +139,17 @@ class Pipeline:
 
     def predictions(self, videos: Recording, only: Collection[int] | None = None) -> Iterator[Tensor]:
         """Each chunk's last call, made again. Finish with one before asking for the next."""
+        return replay(self.student, *self._start(videos), videos.chunks, only)
+
+    def passes(self, videos: Recording) -> Iterator[list[tuple[Chunk, Tensor]]]:
+        """The chunks with their `predictions`, in groups that each need one backward pass."""
+        if self.one_pass and len(videos.chunks) > 1:
+            made = predict_together(self.student, *self._start(videos), videos.chunks)
+            return iter([list(zip(videos.chunks, made, strict=True))])
+        return ([pair] for pair in zip(videos.chunks, self.predictions(videos), strict=True))
+
+    def _start(self, videos: Recording) -> tuple[KVCache, Iterator[tuple[Tensor, Inputs]]]:
+        """An empty cache, and all that came before the chunks."""
         maker, conditions, size = self.maker, videos.conditions, self.maker.schedule.chunk_frames
         given = given_of(conditions)
         earlier = videos.past or (() if given is None else given.to(maker.dtype).split(size, 2))
@@ -143,7 +157,17 @@ class Pipeline:
         frames = size * (len(videos.past or ()) + len(videos.chunks)) + (0 if given is None else given.shape[2])
         cache = new_cache(maker.schedule, maker.text(conditions), frames)
         cache.repeats = repeats_of(conditions, maker.device)
-        return replay(self.student, cache, past, videos.chunks, only)
+        return cache, past
+
+    def regress(self, videos: Recording, factor: float, *, last: bool) -> Tensor:
+        """Flow matching. Returns the sum of the videos' losses, and accumulates `factor` times its gradient."""
+        losses = []
+        for group in self.passes(videos):
+            errors = [velocity_error(prediction, chunk.clean, chunk.sigma).sum() for chunk, prediction in group]
+            loss = torch.stack(errors).sum() / len(videos.chunks)
+            self.student.backward(factor * loss, last=last and group[-1][0] is videos.chunks[-1])
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
 
     def backward(
         self, videos: Recording, cotangents: Features, expected: Features, drift: Drift, *, last: bool
@@ -169,9 +193,16 @@ class Pipeline:
             # The factor makes a uniform subset of the chunks unbiased.
             size = self.maker.schedule.chunk_frames
             parts = (cotangent[:, :, -size * len(chunks) :] * (len(chunks) / len(order))).split(size, 2)
-            made = (
-                rewind(self.student, chunks, videos.cache, order) if videos.cache else self.predictions(videos, order)
-            )
-            for index, prediction in zip(order, made, strict=True):
-                drift.compare("latents", prediction, chunks[index].clean)
-                self.student.backward(prediction, parts[index], last=last and index == order[-1])
+            groups: Iterator[list[tuple[Chunk, Tensor]]]
+            if videos.cache or videos.differentiated:
+                cache = videos.cache
+                made = rewind(self.student, chunks, cache, order) if cache else self.predictions(videos, order)
+                groups = ([(chunks[index], one)] for index, one in zip(order, made, strict=True))
+            else:
+                groups = self.passes(videos)
+            waiting = deque(parts[index] for index in order)
+            for group in groups:
+                for chunk, prediction in group:
+                    drift.compare("latents", prediction, chunk.clean)
+                own = torch.cat([waiting.popleft() for _ in group], 2)
+                self.student.backward(torch.cat([one for _, one in group], 2), own, last=last and not waiting)

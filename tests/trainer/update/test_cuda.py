@@ -61,6 +61,8 @@ def test_no_microbatch_makes_the_host_wait(bank):
     [
         ["long.frames=8", "sampler.window=4", "picture.share=0.5", "lora.rank=2"],
         [*FRAMEWISE, *conditional("chunks:2,past_noise:0.1"), "optimizer=muon"],
+        ["batch.one_pass=true", "long.frames=12", "sampler={window:4,sink:1,span:5}", "continuation.space=latents"],
+        [*FRAMEWISE, "batch.one_pass=true", "sampler.first_chunk_noise=0.8", "encoder=[pixels,activity]"],
         ["dmd={enabled:true,every:1,guidance:2}", "picture.share=0.5"],
         ["dmd={enabled:true,every:1,teacher:{model:random}}", "loss.enabled=false"],
     ],
