@@ -1,10 +1,9 @@
 # @package _global_
-# Elastic Forcing's batch at little over half the arithmetic of its release. docs/performance.md has the evidence.
+# Elastic Forcing's batch at under three fifths of the arithmetic of its release. docs/performance.md has the evidence.
 defaults:
   - wan_1_3b
   - override /codec: tiny
 
-batch:
-  immediate: true
-loss:
-  diagonal: false         # with which `immediate` is unbiased
+memory:
+  keep_pixels: false      # the tiny decoder repeats a decode for little
+  offload: [kept]         # so that it fits one 80 GB card

@@ -3,3 +3,6 @@
 defaults:
   - wan_1_3b_fast
   - override /sampler: two_step
+
+batch:
+  gradient: 96

@@ -161,7 +161,7 @@ def test_the_fast_recipe_trains_and_goes_on_without_a_judge_that_cannot_be_had(s
     arguments = ["experiment=wan_1_3b_fast", *sizes, "encoder=[pixels]", "codec.training_decoder.width=8"]
     arguments += [
         f"codec.training_decoder.model={small_models}",
-        "batch={population:4,gradient:2,exit_groups:1}",
+        "batch={population:4,gradient:2,exit_groups:1,immediate:true}",
     ]
     train.main([*arguments, "judge.resnet50.model=./nowhere", "train.updates=1"])
     assert "without its optional judge" in capsys.readouterr().out

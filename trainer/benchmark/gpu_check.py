@@ -28,7 +28,7 @@ BENCHMARKS = {
     "vae": (WAN, SMALL),
     "tiny": ([*WAN, "codec=tiny"], [*SMALL, *TINY]),
     "fast": (
-        [*FULL, "batch.exit_groups=2", "experiment=wan_1_3b_fast"],
+        [*FULL, "batch.exit_groups=2", "experiment=wan_1_3b_fast", "batch.immediate=true"],
         [*SMALL, *TINY, "batch.population=4", "batch.immediate=true"],
     ),
     "compile": ([*WAN, "codec=tiny", "compile=true"], [*SMALL, *TINY, "compile=true"]),
