@@ -30,7 +30,7 @@ adapt:
   updates: 1000
   eval_every: 0
   optimizer: {lr: 3.0e-3, final_lr: 0.0, schedule: linear, warmup: 10, clip: 1.0}
-batch: {population: 32, gradient: '${batch.population}', reference: 128, micro: 32}
+batch: {population: 32, gradient: '${batch.population}', reference: 128, one_pass: true, micro: 32}
 optimizer:
   # A student that has just adapted needs less, and at the shapes' rate real footage gets worse.
   lr: ${if_set:${data.path},${data.mix},1.0e-4,3.0e-4}

@@ -12,7 +12,8 @@ controls:
   when_found: null
 generator:
   architecture: {ffn_dim: 512, text_dim: 8, history: 1}
-sampler: {window: 2}
+sampler: {window: 2, first_chunk_noise: null}
+long: {frames: 40}
 codec: {steps: 1000, adversarial: 0.0}
 encoder:
   pixels: {size: null}

@@ -17,7 +17,7 @@ sampler: {levels: [1.0, 0.5], chunk_frames: 4}
 loss: {enabled: false, landmarks: 1}
 continuation: {space: latents, clips: 16, levels: uniform}
 adapt: {when: never}
-batch: {micro: 16}
+batch: {micro: 16, one_pass: true}
 ema:
   decay: 0.99
 optimizer: {lr: 3.0e-3, final_lr: 0.0, schedule: linear, warmup: 30, horizon: 4400, clip: 1.0}

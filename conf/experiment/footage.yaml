@@ -9,7 +9,7 @@ defaults:
   - override /codec: fitted
   - override /text_encoder: minilm_pooled
   - override /text_encoder@prompt_encoder: minilm_sentence
-  - override /encoder: [dinov2, motion]
+  - override /encoder: [dinov2, motion, activity]
   - override /encoder@judge: [resnet50]
   - override /loss: nystrom
 
@@ -27,15 +27,19 @@ controls:
   when_found:
     video: {fps: 24}      # a key acts from one frame to the next, so fewer are skipped
     dmd: {enabled: false}
+    encoder: {activity: {weight: 0.0}}    # the controls say how much should move
+    sampler: {first_chunk_noise: null}
+    long: {frames: 40}
     objective:
       frames: {first_share: 0.25}
       first_frames: {chunks: 16}
       conditional: {chunks: 5}
-sampler: {levels: [1.0], first_chunk_steps: 16, shift: 1.5, chunk_frames: 1, window: 3}
-long: {frames: 40}
+sampler: {levels: [1.0], first_chunk_steps: 16, first_chunk_noise: 0.8, shift: 1.5, chunk_frames: 1, window: 3}
+long: {frames: 64}
 encoder:
   dinov2: {layers: [2], frames: 2, size: null, pool: [2, 1, 1]}
   motion: {size: null, weight: 2.0}
+  activity: {weight: 2.5}
 judge:
   resnet50: {layers: [2], frames: 2, size: null, pool: [1, 1, 1]}
 loss:
@@ -91,7 +95,8 @@ optimizer:
   clip: 1.0
   momentum: 0.9
   matrices: attn1|ffn|patch_embedding|proj_out|gist
-batch: {population: 20, gradient: '${batch.population}', exit_groups: 1, micro: 128, micro_decode: 16}
+batch: {population: 20, gradient: '${batch.population}', exit_groups: 1, one_pass: true, micro: 128, micro_decode: 16}
+memory: {keep_pixels: true}
 # A few held-out seconds of each scene cannot rank the stages, and a judge of single frames is blind to motion.
 eval: {every: 0, videos: 80, previews: 6, metric: update}
 checkpoint: {every: 250}
