@@ -113,7 +113,9 @@ def random_references(
     wanted = {*frozen.weights, *blueprint.needs()}
     spaces, targets = {}, {}
     for entry, (first, second) in pipeline.feature_path.features(latents, conditions, wanted)[0].items():
-        sigma, centre = float((first - second).norm()), (first + second) / 2
+        centre = (first + second) / 2
+        # A student that starts from nothing makes one still video from any noise.
+        sigma = max(float((first - second).norm()), 1e-3 * float(centre.norm())) or 1.0
         spread = sigma / (2 * centre.numel()) ** 0.5
         corpus.rows[entry] = (centre.cpu() + spread * torch.randn(CLIPS, *centre.shape)).float()
         if entry in frozen.weights:

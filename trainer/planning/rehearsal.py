@@ -83,7 +83,7 @@ class Rehearsal:
         if self.bank.alone:
             left_out.append("the codec's error and the encoders' features, which need data.path")
         else:
-            self.try_clips(clips, conditions)
+            self.try_clips(clips, conditions, must_differ=sample is not None)  # two still shots stop no run
         tracks = {name: own[clips[0].id] for name, own in self.bank.tracks(clips).items()}
         self.try_update(
             replace(conditions[0], tracks=tracks), sample, len(set().union(*self.bank.lacking(self.clips).values()))
@@ -100,7 +100,7 @@ class Rehearsal:
         return conditions
 
     @torch.no_grad()
-    def try_clips(self, clips: list[Clip], conditions: list[Condition]) -> None:
+    def try_clips(self, clips: list[Clip], conditions: list[Condition], must_differ: bool) -> None:
         """Two real clips through every encoder, and one through the codec and back."""
         device, frozen = self.ranks.device, self.frozen
         failures: list[Rejection] = []
@@ -127,7 +127,7 @@ class Rehearsal:
                 (first - second).norm() / first.norm()
             )
             log.log(self.level, "%s: two clips are %.2g of its features' length apart.", entry, apart)
-            if not apart > 0:
+            if math.isnan(apart) or (apart == 0 and must_differ):
                 faults.append(f"{entry} {'gives two clips the same features' if apart == 0 else 'is not finite'}")
         decoders = {"codec": frozen.codec, "codec.training_decoder": frozen.training_decoder}
         with on_device(frozen.codec, device, frozen.extractor.offload):

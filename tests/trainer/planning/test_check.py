@@ -9,7 +9,7 @@ from models.codecs.yuv import YUVCodec
 from models.encoders.pixels import Pixels
 from scripts import check, gpu_check
 from tests.clips import read_all, shape_folder
-from tests.helpers import ENVIRONMENT, launch, refusal
+from tests.helpers import ENVIRONMENT, launch, refusal, train_smoke
 from tests.small_models import encoder_overrides
 from trainer.assembly.untrained import untrained
 from trainer.benchmark import gpu_check as parts
@@ -123,3 +123,9 @@ def test_it_refuses_what_training_would_of_an_existing_run(finished_run, bank):
 def test_a_fault_on_one_rank_ends_it_with_the_cause():
     output = launch("-m", "scripts.check", *SMOKE, "+reward.mine._target_=my_parts.OnlyOnRankZero", ranks=2, ok=False)
     assert "no such file on this node" in output
+
+
+def test_a_runs_own_estimate_takes_two_clips_that_an_encoder_finds_equal(monkeypatch, capsys):
+    monkeypatch.setattr(Pixels, "view", lambda self, videos: 1 + videos[..., :2, :2] * (not self.differences))
+    train_smoke("run", "bank", "run.estimate=true", "encoder=[pixels]", "encoder@judge=[motion]")
+    assert "the run should take about" in capsys.readouterr().out

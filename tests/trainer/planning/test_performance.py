@@ -37,13 +37,17 @@ def test_the_speedup_is_of_medians_and_a_wrong_baseline_is_not_timed(monkeypatch
     assert "gradient differs from ours by 0.01" in refusal(capsys, benchmark.main, ["experiment=smoke"])
 
 
-def test_each_stage_counts_the_arithmetic_that_the_planner_does(monkeypatch):
+def test_each_stage_has_the_arithmetic_that_torch_counts(monkeypatch):
     monkeypatch.setattr("trainer.benchmark.stages.matrix_rate", lambda *_: 1e9)
     monkeypatch.setattr("trainer.benchmark.stages.seconds", lambda *_: 4.0)
     benchmark.main(["experiment=smoke", "adapt.when=always", "suite=stages", "repeats=2", "out=b.json"])
-    stages, planned = json.loads(Path("b.json").read_text())["stages"], Estimator(1)(config()).flops
+    stages = json.loads(Path("b.json").read_text())["stages"]
+    step = random_step(untrained(["experiment=smoke"], 1), Ranks(CPU))
+    with FlopCounterMode(display=False) as counter:
+        counter.flop_registry = FORMULAS
+        step(1), step(2)
     assert list(stages) == ["adapt", "match"]
-    assert stages["match"]["share_of_matrix_rate"] == pytest.approx(sum(planned.values()) / 2.0 / 1e9, rel=0.05)
+    assert stages["match"]["share_of_matrix_rate"] == pytest.approx(counter.get_total_flops() / 4.0 / 1e9)
 
 
 def test_a_timed_stage_that_follows_another_starts_at_its_own_first_rate():
