@@ -114,8 +114,9 @@ def random_references(
     spaces, targets = {}, {}
     for entry, (first, second) in pipeline.feature_path.features(latents, conditions, wanted)[0].items():
         centre = (first + second) / 2
-        # A student that starts from nothing makes one still video from any noise.
-        sigma = max(float((first - second).norm()), 1e-3 * float(centre.norm())) or 1.0
+        apart, length = float((first - second).norm()), float(centre.norm())
+        # A student that starts from nothing makes one still video from any noise, and leaves it in an update.
+        sigma = apart if apart > 1e-4 * length else length or 1.0
         spread = sigma / (2 * centre.numel()) ** 0.5
         corpus.rows[entry] = (centre.cpu() + spread * torch.randn(CLIPS, *centre.shape)).float()
         if entry in frozen.weights:

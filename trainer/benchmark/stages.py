@@ -1,6 +1,7 @@
 """How near each stage of a recipe comes to the machine's rate in one large matrix product."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,8 @@ from trainer.runtime.pacer import Pacer
 from trainer.runtime.precision import DTYPES
 from trainer.runtime.ranks import Ranks
 from trainer.update.step import Step
+
+log = logging.getLogger(__name__)
 
 
 def benchmark_stages(options: Benchmark, overrides: Sequence[str], ranks: Ranks) -> dict[str, Any]:
@@ -52,5 +55,6 @@ def _measured(work: Callable[[], Iterator[Any]], repeats: int, rate: float, devi
     with Arithmetic() as counted:
         count = run()
     elapsed = seconds(run, device)
+    log.info("A step of %.1f GFLOP took %.2f s.", counted.flops / count / 1e9, elapsed / count)
     share = counted.flops / elapsed / rate
     return {"seconds": elapsed / count, "gflop": counted.flops / count / 1e9, "share_of_matrix_rate": share}
