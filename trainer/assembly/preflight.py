@@ -21,7 +21,7 @@ from trainer.assembly.steered import steering_changes
 from trainer.bank.catalogue import HELD_OUT, Clip
 from trainer.bank.corpus import LATENTS
 from trainer.bank.extract import ClipEncoder
-from trainer.bank.following import Survey, followed, for_variety
+from trainer.bank.following import Inventory, followed, for_variety
 from trainer.bank.intake import Intake, read_own_prompts, take_in
 from trainer.bank.prepare import Preparation
 from trainer.bank.summary import require_landmarks
@@ -110,10 +110,10 @@ class Preflight:
             self.fitted = self.checkpoint.section("codec")
             self.trained_on = self.on_main("its clips", RunFolder(self.checkpoint.folder.parents[1]).trained_on) or ()
         else:
-            survey = Survey(self.config)
-            self._change("the clips' controls", partial(steering_changes, self.blueprint, survey))
-            self._change("the clips' captions", partial(for_variety, self.config, survey))
-            self._change("the footage's rate and shape", partial(followed, self.config, survey))
+            inventory = Inventory(self.config)
+            self._change("the clips' controls", partial(steering_changes, self.blueprint, inventory))
+            self._change("the clips' captions", partial(for_variety, self.config, inventory))
+            self._change("the footage's rate and shape", partial(followed, self.config, inventory))
             self._change("the CPU's precision", partial(cpu_precision, self.config, self.ranks.device))
 
     def _change(self, what: str, find: Callable[[], Mapping[str, Any]]) -> None:

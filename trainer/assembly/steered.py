@@ -6,7 +6,7 @@ from typing import Any
 from models.hub import RANDOM
 from models.weights.read import read_settings
 from trainer.assembly.blueprint import Blueprint
-from trainer.bank.following import Survey, controls_in, with_defaults
+from trainer.bank.following import Inventory, controls_in, with_defaults
 from trainer.config.compose import validated
 from trainer.config.keys import section
 from trainer.config.schema import Controls, Signal
@@ -15,7 +15,7 @@ from trainer.errors import UserError
 log = logging.getLogger(__name__)
 
 
-def steering_changes(blueprint: Blueprint, survey: Survey) -> dict[str, Any]:
+def steering_changes(blueprint: Blueprint, inventory: Inventory) -> dict[str, Any]:
     """The settings to change. None of them is one that the user chose."""
     config, settings = blueprint.config, blueprint.config.controls
     # A generator of the user's that takes no controls may read the same files through an input of its own.
@@ -25,7 +25,7 @@ def steering_changes(blueprint: Blueprint, survey: Survey) -> dict[str, Any]:
         raise UserError(
             f"controls.use=true needs a generator whose `forward` takes `controls`, unlike {config.generator.target}."
         )
-    if not (found := controls_in(config, survey, blueprint.geometry.time_stride)):
+    if not (found := controls_in(config, inventory, blueprint.geometry.time_stride)):
         if settings.use is True:
             raise UserError(
                 "The clips have no controls. Put x.npy, x.csv or x.jsonl beside each x.mp4; docs/controls.md has more."

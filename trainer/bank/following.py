@@ -27,7 +27,7 @@ PATCH = "generator.architecture.patch_size"
 WIDEST = 2.0  # times the shorter side
 
 
-class Survey:
+class Inventory:
     """The user's videos, listed once for all that follows from them."""
 
     def __init__(self, config: Config) -> None:
@@ -49,13 +49,13 @@ class Survey:
             return [one for path in paths for one in self._listed(path)]
 
 
-def controls_in(config: Config, survey: Survey, time_stride: int) -> list[Signal] | None:
-    data, bank = config.data, survey.bank
+def controls_in(config: Config, inventory: Inventory, time_stride: int) -> list[Signal] | None:
+    data, bank = config.data, inventory.bank
     if uses_bank_alone(config, bank):
         return stored_signals(bank)
     if not (data.sets or data.islands):
         return None
-    sources = survey.videos(with_all_paths=True)
+    sources = inventory.videos(with_all_paths=True)
     return found_signals(sources, time_stride) if any(one.controls for one in sources) else None
 
 
@@ -67,28 +67,28 @@ def with_defaults(config: Config, wanted: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in own.items() if key in known}
 
 
-def for_variety(config: Config, survey: Survey) -> dict[str, Any]:
+def for_variety(config: Config, inventory: Inventory) -> dict[str, Any]:
     """The settings to change where there are too many scenes for a small student to recall."""
-    data, bank = config.data, survey.bank
+    data, bank = config.data, inventory.bank
     if not data.when_varied or config.generator.checkpoint != RANDOM:
         return {}
     if uses_bank_alone(config, bank):
         captions = {clip.caption for clip in bank.clips()}
     else:
-        captions = {one.caption for one in survey.videos()}
+        captions = {one.caption for one in inventory.videos()}
     if len(captions) <= FEW_CAPTIONS:
         return {}
     log.info("The clips have %d captions, so the defaults in data.when_varied hold.", len(captions))
     return with_defaults(config, data.when_varied)
 
 
-def followed(config: Config, survey: Survey) -> dict[str, Any]:
+def followed(config: Config, inventory: Inventory) -> dict[str, Any]:
     """The settings to change. None of them is one that the user chose."""
     data, video, chosen = config.data, config.video, config.origin.chosen
     follows_rate = data.frame_rate == "follow" and not matches("video.fps", chosen)
     is_free = not any(matches(key, chosen) for key in ("video.height", "video.width", PATCH))
     follows_shape = data.follow_shape and is_free and video.height == video.width
-    if not (follows_rate or follows_shape) or not (found := _rates_and_aspects(config, survey)):
+    if not (follows_rate or follows_shape) or not (found := _rates_and_aspects(config, inventory)):
         return {}
     changes: dict[str, Any] = {}
     if follows_rate and (rate := _slowest([rate for rate, _ in found])) != video.fps:
@@ -117,11 +117,11 @@ def _stretched(config: Config, aspect: float) -> dict[str, Any]:
     return {key: length, PATCH: patch}
 
 
-def _rates_and_aspects(config: Config, survey: Survey) -> list[tuple[float, float]]:
-    data, video, bank = config.data, config.video, survey.bank
+def _rates_and_aspects(config: Config, inventory: Inventory) -> list[tuple[float, float]]:
+    data, video, bank = config.data, config.video, inventory.bank
     if uses_bank_alone(config, bank):
         return [(one["fps"], one["width"] / one["height"]) for one in bank.videos()]
-    files, found = sorted({one.path for one in survey.videos()}), []
+    files, found = sorted({one.path for one in inventory.videos()}), []
     for file in map(Path, files[:: -(-len(files) // SAMPLE) or 1]):
         with suppress(UnusableError):
             rows, columns = shown_size(file)

@@ -10,7 +10,7 @@ import yaml
 import train
 from tests.clips import read_all
 from tests.helpers import read_lines, refusal, smoke, smoke_config, train_smoke
-from trainer.bank.following import Survey, followed
+from trainer.bank.following import Inventory, followed
 from trainer.data.video.writing import write_mp4
 
 SETTINGS = ["data.path=clips", "data.default_caption=noise", "train.updates=0"]
@@ -54,7 +54,7 @@ def test_one_far_slower_file_does_not_set_the_rate_of_the_rest():
     for name, rate in enumerate((2, 6, 8)):
         films(rate, [name])
     config = smoke_config(*SETTINGS, "data.frame_rate=follow")
-    assert followed(config, Survey(config)) == {"video.fps": 6}
+    assert followed(config, Inventory(config)) == {"video.fps": 6}
 
 
 @pytest.mark.parametrize(("few", "chosen", "micro"), [(11, [], 4), (12, [], 2), (11, ["batch.micro=1"], 1)])
