@@ -1,4 +1,4 @@
-"""Two steps of a block that torch is slow at on a CPU. Elsewhere, and when compiling, its own are used."""
+"""The steps of a block that torch is slow at on a CPU. Elsewhere, and when compiling, its own are used."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ from torch import Tensor
 
 LINEAR = 2 * math.sqrt(2 / math.pi)
 CUBIC = 0.044715 * LINEAR
+MOST_SCORES = 1 << 17  # of one head, that are kept for the backward pass
 
 
 def rms_norm(tensor: Tensor, weight: Tensor, eps: float | None) -> Tensor:
@@ -19,9 +20,15 @@ def gelu(tensor: Tensor) -> Tensor:
     return _Gelu.apply(tensor) if _is_ours(tensor) else F.gelu(tensor, approximate="tanh")
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """On [batch, heads, tokens, width]. In bf16 torch's fused kernel takes five times as long over few tokens."""
+    if _is_ours(query) and value.dtype == torch.bfloat16 and query.shape[2] * key.shape[2] <= MOST_SCORES:
+        return (query @ (key * key.shape[-1] ** -0.5).mT).softmax(-1) @ value
+    return F.scaled_dot_product_attention(query, key, value)
+
+
 def _is_ours(tensor: Tensor) -> bool:
-    """Several passes in bf16 would round more than torch's one."""
-    return tensor.is_cpu and tensor.itemsize > 2 and not torch.compiler.is_compiling()
+    return tensor.is_cpu and not torch.compiler.is_compiling()
 
 
 class _RMSNorm(torch.autograd.Function):
@@ -47,13 +54,15 @@ class _Gelu(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, tensor: Tensor) -> Tensor:
+        dtype = tensor.dtype
+        tensor = tensor.to(torch.promote_types(dtype, torch.float32))  # several passes in bf16 would each round
         inner = torch.addcmul(tensor.new_tensor(LINEAR), tensor, tensor, value=CUBIC).mul_(tensor)
         gate = inner.sigmoid()
         if context.needs_input_grad[0]:
             slope = inner.sub_(tensor, alpha=2 * LINEAR / 3).mul_(gate)
             slope.addcmul_(slope, gate, value=-1)
-            context.save_for_backward(torch.add(gate, slope, alpha=3, out=slope))
-        return gate.mul_(tensor)
+            context.save_for_backward(torch.add(gate, slope, alpha=3, out=slope).to(dtype))
+        return gate.mul_(tensor).to(dtype)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from diffusers.models.transformers.transformer_wan import WanTransformerBlock
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from models.generators.cpu_kernels import gelu, rms_norm
+from models.generators.cpu_kernels import attend, gelu, rms_norm
 from models.kv_cache import KVCache
 
 
@@ -139,5 +139,5 @@ def rotate(tensor: Tensor, rotation: Tensor) -> Tensor:
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """[batch, frames, tokens, heads, width] queries on [batch, tokens, heads, width] states."""
     queries = query.flatten(1, 2).transpose(1, 2)
-    attended = F.scaled_dot_product_attention(queries, key.transpose(1, 2), value.transpose(1, 2))
+    attended = attend(queries, key.transpose(1, 2), value.transpose(1, 2))
     return attended.transpose(1, 2).reshape(*query.shape[:3], -1)
