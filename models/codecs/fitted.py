@@ -28,6 +28,7 @@ class ConvCodec(FramewiseCodec):
     """Each 8 x 8 pixels become `channels` numbers of unit variance."""
 
     space_stride = 8
+    is_safe_in_bf16 = True
     mean: Tensor
     variance: Tensor
 

@@ -1,15 +1,21 @@
 """DINOv2 and DINOv3, frame by frame."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModel
 
 from models.encoders.layered import LayeredEncoder
 from models.encoders.preprocess import normalize, resize, spaced_frames, viewed_size
 from models.errors import ModelError
 from models.hub import Pretrained
+
+SHALLOW = 3  # blocks, through which bf16 was measured to keep the gradient
+FEW_PATCHES = 128  # over which a CPU's fused attention is slower in bf16 than the plain one
 
 
 class Dino(LayeredEncoder):
@@ -36,6 +42,7 @@ class Dino(LayeredEncoder):
         self.network = source.load(AutoModel, config)
         self.digest = source.digest
         self.frames, self.size, self.patch = frames, size, config.patch_size
+        self.is_safe_in_bf16 = config.num_hidden_layers <= SHALLOW
 
     def view(self, videos: Tensor) -> Tensor:
         return resize(spaced_frames(videos, self.frames, "DINO"), *viewed_size(videos, self.size, self.patch))
@@ -45,8 +52,10 @@ class Dino(LayeredEncoder):
         images = normalize(self.view(videos)).transpose(1, 2).flatten(0, 1)
         third = network.config.model_type == "dinov3_vit"
         blocks, norm = (network.model.layer, network.norm) if third else (network.encoder.layer, network.layernorm)
-        states = self.tap(blocks, lambda: network(pixel_values=images))
         rows, columns = (side // self.patch for side in images.shape[2:])
+        is_plain = torch.is_autocast_enabled("cpu") and rows * columns <= FEW_PATCHES
+        with sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext():
+            states = self.tap(blocks, lambda: network(pixel_values=images))
         grid = (len(videos), self.frames, rows, columns, -1)
         # Class and register tokens come first.
         return [self.reduce(norm(state[:, -rows * columns :]).reshape(grid)) for state in states]

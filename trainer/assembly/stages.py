@@ -18,6 +18,7 @@ from trainer.networks.features import FeaturePath
 from trainer.networks.sharded import Sharded
 from trainer.runtime.pacer import Pacer
 from trainer.runtime.phases import Phases, out_of_memory_advice
+from trainer.runtime.precision import follows_student
 from trainer.runtime.seeding import derive
 from trainer.update.ema import Ema
 from trainer.update.fresh_videos import FreshVideos
@@ -30,7 +31,9 @@ from trainer.update.trainable import Descent, Trainable
 
 def build_pipeline(blueprint: Blueprint, student: Sharded, frozen: FrozenNetworks, phases: Phases) -> Pipeline:
     batch = blueprint.config.batch
-    path = FeaturePath(frozen.training_decoder, frozen.with_rewards, batch.decode_rows, phases, frozen.codec)
+    is_rounded = follows_student(blueprint.config, student.device, "precision.encoders")
+    extractor = replace(frozen.with_rewards, bf16_where_safe=is_rounded)
+    path = FeaturePath(frozen.training_decoder, extractor, batch.decode_rows, phases, frozen.codec)
     maker = build_maker(blueprint, student, frozen.codec, student.device)
     return Pipeline(student, maker, path, batch.replay_rows, batch.one_pass)
 

@@ -5,6 +5,8 @@ import math
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,11 @@ from trainer.bank.extract import ClipEncoder
 from trainer.bank.folder import Bank
 from trainer.bank.intake import Intake, uses_bank_alone
 from trainer.bank.pictures import filmstrip, write_sheet
+from trainer.config.schema import Config
 from trainer.data.video.reading import to_frames
 from trainer.errors import UserError
-from trainer.networks.features import fingerprint_of
-from trainer.runtime.precision import DTYPES
+from trainer.networks.features import fingerprint_of, is_safe_in_bf16
+from trainer.runtime.precision import DTYPES, follows_student
 from trainer.runtime.ranks import Ranks
 from trainer.storage.files import atomic, read_json, write_json
 from trainer.storage.tensor_files import write_tensors
@@ -63,6 +66,15 @@ def fit_codec(codec: Any, encode: ClipEncoder, intake: Intake, bank: Bank, ranks
     return folder
 
 
+def fitting_steps(
+    codec: Any, clips: Sequence[Tensor], state: dict[str, Tensor], config: Config, device: torch.device
+) -> Iterator[float]:
+    is_rounded = is_safe_in_bf16(codec) and follows_student(config, device, "precision.codec")
+    # Each step changes the weights, so their casts must not be kept.
+    rounded = torch.autocast(device.type, torch.bfloat16, enabled=is_rounded, cache_enabled=False)
+    return iter(rounded(partial(next, codec.fit(clips, state), None)), None)
+
+
 def _fit(codec: Any, encode: ClipEncoder, train: list[Clip], held_out: list[Clip], folder: Path) -> None:
     config, unfinished, state = encode.config, folder / "unfinished.safetensors", dict[str, Tensor]()
     room = int(config.data.memory_limit_gb * 1e9 / (3 * config.video.frames * config.video.height * config.video.width))
@@ -75,16 +87,16 @@ def _fit(codec: Any, encode: ClipEncoder, train: list[Clip], held_out: list[Clip
         codec.load_state_dict(saved)
     saved_at = time.monotonic()
     with bar(desc="Fitting the codec", total=100) as shown, torch.enable_grad():
-        for share in codec.fit(clips, state):
+        for share in fitting_steps(codec, clips, state, config, encode.device):
             if gained := round(100 * share) - shown.n:  # an empty update would spoil the time left
                 shown.update(gained)
             if time.monotonic() - saved_at >= SAVE_SECONDS:
-                with atomic(unfinished) as partial:
-                    write_tensors(partial, codec.state_dict() | {STATE + name: one for name, one in state.items()})
+                with atomic(unfinished) as file:
+                    write_tensors(file, codec.state_dict() | {STATE + name: one for name, one in state.items()})
                 saved_at = time.monotonic()
     _measure(codec, encode, [held_out[index] for index in sample_of(held_out, MOST_CHECKED)], folder)
-    with atomic(folder / CODEC_FILE) as partial:
-        write_tensors(partial, codec.state_dict())
+    with atomic(folder / CODEC_FILE) as file:
+        write_tensors(file, codec.state_dict())
     unfinished.unlink(missing_ok=True)
     codec.to(DTYPES[config.precision.codec]).to("cpu" if encode.extractor.offload else encode.device)
 

@@ -13,6 +13,7 @@ from models.protocols import FittedCodec
 from trainer.assembly.frozen import build_frozen
 from trainer.assembly.generator import build_student, initial_weights
 from trainer.assembly.untrained import CLIPS, random_steps, untrained
+from trainer.bank.codec_fit import fitting_steps
 from trainer.config.commands import Benchmark
 from trainer.config.stages import Programme
 from trainer.errors import UserError
@@ -35,7 +36,8 @@ def benchmark_stages(options: Benchmark, overrides: Sequence[str], ranks: Ranks)
     stages = {one.name: measured(partial(_updates, steps.of(one))) for one in Programme.of(config).stages}
     if isinstance(codec := frozen.codec, FittedCodec):
         shape = (CLIPS, config.video.frames, config.video.height, config.video.width, 3)
-        stages["codec"] = measured(lambda: codec.fit(list(torch.randint(256, shape, dtype=torch.uint8)), {}))
+        clips = list(torch.randint(256, shape, dtype=torch.uint8))
+        stages["codec"] = measured(lambda: fitting_steps(codec, clips, {}, config, ranks.device))
     return {"overrides": list(overrides), "matrix_gflops": rate / 1e9, "stages": stages}
 
 

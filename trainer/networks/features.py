@@ -32,12 +32,17 @@ def reads_text(encoder: Encoder) -> bool:
     return getattr(encoder, "reads_text", False)
 
 
+def is_safe_in_bf16(network: Frozen) -> bool:
+    return getattr(network, "is_safe_in_bf16", False)
+
+
 @dataclass(frozen=True)
 class FeatureExtractor:
     encoders: Mapping[str, Encoder]
     precision: EncoderPrecision
     rows: int  # videos an encoder sees at once
     offload: bool = False
+    bf16_where_safe: bool = False  # for the encoders that declare it so
 
     @property
     def entries(self) -> dict[str, Encoder]:
@@ -49,7 +54,8 @@ class FeatureExtractor:
     def _encode(self, name: str, videos: Tensor, conditions: Sequence[Condition]) -> Features:
         encoder, dtype = self.encoders[name], master_dtype(self.precision)
         text = [to_device(text_of(conditions), videos.device)] if reads_text(encoder) else []
-        with autocast(videos.device, self.precision):
+        is_rounded = self.bf16_where_safe and is_safe_in_bf16(encoder)
+        with autocast(videos.device, "bf16" if is_rounded else self.precision):
             outputs = encoder(videos, *text)
         return {entry: output.to(dtype) for entry, output in zip(entry_names(name, encoder), outputs, strict=True)}
 

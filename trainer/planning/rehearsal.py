@@ -20,7 +20,7 @@ from trainer.assembly.generator import build_student
 from trainer.assembly.preflight import Preflight
 from trainer.assembly.untrained import random_steps
 from trainer.bank.catalogue import Clip
-from trainer.bank.codec_fit import codec_folder
+from trainer.bank.codec_fit import codec_folder, fitting_steps
 from trainer.bank.corpus import References
 from trainer.bank.prepare import Preparation
 from trainer.bank.texts import embedded
@@ -118,7 +118,7 @@ class Rehearsal:
             self.is_unfitted
             and not codec_folder(frozen.codec, self.encode, self.clips, self.bank.bank).joinpath(CODEC_FILE).is_file()
         ):
-            self.codec_seconds = _fitting_seconds(frozen.codec, decoded, device)
+            self.codec_seconds = _fitting_seconds(frozen.codec, decoded, self.config, device)
 
         faults = []
         for entry in (*frozen.weights, *frozen.judges):
@@ -227,9 +227,10 @@ class Rehearsal:
         return (1 + share) * features + share * recording / self.ranks.size
 
 
-def _fitting_seconds(codec: Any, clips: list[Any], device: torch.device) -> float:
+def _fitting_seconds(codec: Any, clips: list[Any], config: Config, device: torch.device) -> float:
     with torch.enable_grad():
-        steps = copy.deepcopy(codec).float().to(device).fit([torch.from_numpy(clip) for clip in clips], {})
+        spare, frames = copy.deepcopy(codec).float().to(device), [torch.from_numpy(clip) for clip in clips]
+        steps = fitting_steps(spare, frames, {}, config, device)
         marks = [(share, clock(device)) for share in itertools.islice(steps, TIMED_STEPS)]
     (first, began), (last, ended) = marks[len(marks) // 3], marks[-1]
     return (ended - began) / (last - first) if last > first else 0.0

@@ -37,6 +37,12 @@ def cpu_precision(config: Config, device: torch.device) -> dict[str, str]:
     return {} if config.precision.generator == wanted else {GENERATOR: wanted}
 
 
+def follows_student(config: Config, device: torch.device, key: str) -> bool:
+    """Whether training may use the bf16 of a CPU's student in place of that setting. The bank and scores never do."""
+    is_ours = config.run.native_bf16 and not matches(key, config.origin.chosen)
+    return is_ours and device.type == "cpu" and config.precision.generator == "bf16"
+
+
 def products(precision: EncoderPrecision) -> AbstractContextManager[None]:
     """Unlike autocast, this must also hold during the backward pass."""
     return fp32_products("tf32") if precision == "tf32" else nullcontext()

@@ -2,8 +2,11 @@ import pytest
 import reelmatch
 import torch
 
+from models.codecs.fitted import ConvCodec
 from models.encoders.pixels import Pixels
-from tests.helpers import train_smoke
+from tests.helpers import smoke_config, train_smoke
+from tests.steps import job_and_steps
+from trainer.bank.codec_fit import fitting_steps
 from trainer.config.load import load_config
 from trainer.networks.drift import Drift
 from trainer.networks.features import FeatureExtractor
@@ -64,3 +67,31 @@ def test_a_run_keeps_its_first_cpu_s_precision_and_generates_in_the_present_one_
 def test_otherwise_the_precision_stays(bank, cpu, has_bf16, overrides):
     cpu(has_bf16)
     assert trained_in(bank, *overrides, "train.updates=0") == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("is_safe", "chosen", "wanted"),
+    [(True, [], torch.bfloat16), (False, [], torch.float32), (True, ["precision.encoders=fp32"], torch.float32)],
+)
+def test_only_the_loss_runs_a_safe_encoder_in_the_student_s_bf16(bank, cpu, monkeypatch, is_safe, chosen, wanted):
+    cpu(True)
+    monkeypatch.setattr(Pixels, "is_safe_in_bf16", is_safe, raising=False)
+    job, steps = job_and_steps(smoke_config(f"data.cache={bank}", NATIVE, *chosen))
+    seen, videos = [], {"pixels": torch.rand(1, 3, 4, 16, 16)}
+    job.frozen.extractor.encoders["pixels"].register_forward_pre_hook(lambda _, own: seen.append(own[0] @ own[0]))
+    for path in (steps.pipeline.feature_path, job.evaluator.feature_path):
+        assert path.extractor(videos, [], ["pixels"])["pixels"].dtype == torch.float32
+    assert [one.dtype for one in seen] == [wanted, torch.float32]
+
+
+@pytest.mark.parametrize(("chosen", "wanted"), [([], torch.bfloat16), (["precision.codec=fp32"], torch.float32)])
+def test_a_codec_learns_in_the_student_s_bf16_and_keeps_fp32_weights(chosen, wanted):
+    config = load_config(["experiment=smoke", NATIVE, "precision.generator=bf16", *chosen])
+    codec, seen = ConvCodec(4, 8, 100, 4, 0.0, 0.0), []
+    clips = [torch.full((2, 16, 16, 3), 230, dtype=torch.uint8)]
+    codec.decoder.register_forward_hook(lambda *call: seen.append(call[-1].detach()))
+    for _ in fitting_steps(codec, clips, {}, config, torch.device("cpu")):
+        assert not torch.is_autocast_enabled("cpu")
+    assert [one.dtype for one in seen] == [wanted] * 100
+    assert (seen[-1] - 0.8).abs().mean() < 0.5 * (seen[0] - 0.8).abs().mean()
+    assert {one.dtype for one in codec.state_dict().values()} == {torch.float32}
