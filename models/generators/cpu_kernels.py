@@ -17,7 +17,10 @@ def rms_norm(tensor: Tensor, weight: Tensor, eps: float | None) -> Tensor:
 
 
 def gelu(tensor: Tensor) -> Tensor:
-    return _Gelu.apply(tensor) if _is_ours(tensor) else F.gelu(tensor, approximate="tanh")
+    if not _is_ours(tensor):
+        return F.gelu(tensor, approximate="tanh")
+    # The exact form is the fastest, and is within 0.0005 of the tanh form: less than bf16 rounds off at 1.
+    return F.gelu(tensor) if tensor.dtype == torch.bfloat16 else _Gelu.apply(tensor)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -54,15 +57,13 @@ class _Gelu(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, tensor: Tensor) -> Tensor:
-        dtype = tensor.dtype
-        tensor = tensor.to(torch.promote_types(dtype, torch.float32))  # several passes in bf16 would each round
         inner = torch.addcmul(tensor.new_tensor(LINEAR), tensor, tensor, value=CUBIC).mul_(tensor)
         gate = inner.sigmoid()
         if context.needs_input_grad[0]:
             slope = inner.sub_(tensor, alpha=2 * LINEAR / 3).mul_(gate)
             slope.addcmul_(slope, gate, value=-1)
-            context.save_for_backward(torch.add(gate, slope, alpha=3, out=slope).to(dtype))
-        return gate.mul_(tensor).to(dtype)
+            context.save_for_backward(torch.add(gate, slope, alpha=3, out=slope))
+        return gate.mul_(tensor)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Tensor:
