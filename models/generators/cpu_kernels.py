@@ -26,7 +26,8 @@ def gelu(tensor: Tensor) -> Tensor:
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """On [batch, heads, tokens, width]. In bf16 torch's fused kernel takes five times as long over few tokens."""
     if _is_ours(query) and value.dtype == torch.bfloat16 and query.shape[2] * key.shape[2] <= MOST_SCORES:
-        return (query @ (key * key.shape[-1] ** -0.5).mT).softmax(-1) @ value
+        scores = (key * key.shape[-1] ** -0.5) @ query.mT  # a row for each key: softmax is slow along a few
+        return scores.softmax(-2).mT @ value
     return F.scaled_dot_product_attention(query, key, value)
 
 
