@@ -19,6 +19,7 @@ FRAMEWISE = [
     "generator._target_=models.generators.framewise_wan.FramewiseWan",
     "sampler={levels:[1.0],first_chunk_steps:3,chunk_frames:1,window:3}",
 ]
+ANCHORED = [*FRAMEWISE, "+generator.architecture.anchored=true", "sampler={window:4,sink:1}"]
 
 
 def job_and_steps(config, ranks=None):

@@ -13,3 +13,4 @@ architecture:
   patch_size: [1, 4, 4]
   text_dim: 384
   freq_dim: 32
+  anchored: false         # it also reads the first frame. Train that with sampler.sink=1

@@ -20,17 +20,18 @@ class FramewiseWan(CausalWan):
     """It reads the `history` frames before as further channels, and its head gives the clean frame.
 
     The past then costs no pass of its own. And a patch may hold more numbers than the model is wide,
-    which a head that must repeat the noise does not allow.
+    which a head that must repeat the noise does not allow. If `anchored`, it also reads the video's first
+    frame, in which no errors gather, and so a long video has something to return to.
     """
 
     description = "framewise Wan transformer"
     layout = staticmethod(plain_layout)  # type: ignore[assignment]
 
-    def __init__(self, *, in_channels: int, history: int = 2, **architecture: Any) -> None:
+    def __init__(self, *, in_channels: int, history: int = 2, anchored: bool = False, **architecture: Any) -> None:
         if history < 1:
             raise ValueError("history must be at least 1")
-        super().__init__(in_channels=in_channels * (1 + history), **architecture)
-        self.history, width = history, self.proj_out.in_features
+        super().__init__(in_channels=in_channels * (1 + history + anchored), **architecture)
+        self.history, self.anchored, width = history, anchored, self.proj_out.in_features
         self.place_embedding = nn.Linear(WAVES**2, width, bias=False)
         self.past_embedding = nn.Parameter(torch.randn(2, width))  # for a first frame, and for a later one
         # Through cross-attention alone the text is so weak that a long video wanders into another caption's scene.
@@ -45,7 +46,8 @@ class FramewiseWan(CausalWan):
             raise ModelError("FramewiseWan makes one frame at a time. Set sampler.chunk_frames=1.")
         places = range(cache.position, cache.position + frames)
         if write:
-            kept = {place: one for place, one in cache.latents.items() if place > cache.position - cache.capacity}
+            oldest, anchor = cache.position - cache.capacity + 1, 0 if self.anchored else None
+            kept = {place: one for place, one in cache.latents.items() if place >= oldest or place == anchor}
             cache.latents = kept | dict(zip(places, latents.split(1, 2), strict=True))
             cache.advance(frames)
             return latents
@@ -55,6 +57,9 @@ class FramewiseWan(CausalWan):
             self._stacked(noisy, level, [cache.latents[place - 1 - back] for back in range(depth)])
             for noisy, level, place, depth in zip(latents.split(1, 2), sigma.split(1, 2), places, depths, strict=True)
         ]
+        if self.anchored:
+            anchors = [cache.latents[0] if place else torch.zeros_like(latents[:, :, :1]) for place in places]
+            stacks = [torch.cat(pair, 1) for pair in zip(stacks, anchors, strict=True)]
         hidden, time, grid = self._embedded(torch.cat(stacks, 2), timestep)
         gist = cache.distinct_text.mean(1).to(time.dtype)
         gist = cache.by_video(self.gist_embedding(F.layer_norm(gist, gist.shape[1:])))

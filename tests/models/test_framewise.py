@@ -39,18 +39,20 @@ def test_fresh_noise_between_even_steps_has_its_own_deviation_and_none_is_drawn_
     torch.testing.assert_close(given, [draws[0], 0.5 * draws[1], 0.5 * draws[2]])
 
 
-@pytest.mark.parametrize(("window", "seen"), [(None, [2, 3]), (3, [2, 3]), (2, [3])])
-def test_the_student_reads_the_frames_before_that_its_window_holds(window, seen):
-    student, text = FramewiseWan(**WAN, in_channels=2, out_channels=2), torch.randn(1, 3, 16)
+@pytest.mark.parametrize(
+    ("window", "sink", "seen"), [(None, 0, [5, 6]), (3, 0, [5, 6]), (2, 0, [6]), (4, 1, [0, 5, 6])]
+)
+def test_the_student_reads_the_frames_before_that_its_window_holds(window, sink, seen):
+    student, text = FramewiseWan(**WAN, in_channels=2, out_channels=2, anchored=bool(sink)), torch.randn(1, 3, 16)
     torch.nn.init.normal_(student.proj_out.weight)
-    past, noise = torch.randn(1, 2, 4, 4, 4), torch.randn(1, 2, 1, 4, 4)
+    past, noise = torch.randn(1, 2, 7, 4, 4), torch.randn(1, 2, 1, 4, 4)
 
     def following(changed):
-        session = Session(student, Schedule((1.0,), chunk_frames=1, window=window), text, lambda: noise, 5)
-        session.observe(past + (torch.arange(4) == changed).view(4, 1, 1), {})
+        session = Session(student, Schedule((1.0,), chunk_frames=1, window=window, sink=sink), text, lambda: noise, 8)
+        session.observe(past + (torch.arange(7) == changed).view(7, 1, 1), {})
         return session.step({}).clean
 
-    assert [frame for frame in range(4) if not torch.equal(following(frame), following(-1))] == seen
+    assert [frame for frame in range(7) if not torch.equal(following(frame), following(-1))] == seen
 
 
 def pans(seeds):

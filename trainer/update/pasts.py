@@ -1,5 +1,6 @@
 """Moments of real clips: what came before, as a condition, and what really followed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -68,6 +69,8 @@ class Moments:
         if past and any(self.noises):
             noise = Noise(self.seeds("past", positions), given.shape[1:], given.device, given.dtype)()
             given = given + noise * given.new_tensor([self.noises[n] for n in positions]).view(-1, 1, 1, 1, 1)
+        if sink := min(maker.schedule.sink, past):
+            given = torch.cat((self._sinks(latents[:, :, :sink], positions, past), given[:, :, sink:]), 2)
         conditions = [
             replace(one, given=own if past else None, tracks={name: rows[first:] for name, rows in one.tracks.items()})
             for one, own, first in zip(corpus.captions.take(clips), given, firsts, strict=True)
@@ -79,9 +82,21 @@ class Moments:
         context, count = self.context, len(self.clips)
         random = random_state(context.seed, context.name, "swaps", self.update)
         cells = random.rand(count, 1, 1, CELLS, CELLS) < self.swap * random.rand(count, 1, 1, 1, 1)
-        others = context.references.corpus.features(LATENTS, [self.clips[n - 1] for n in positions])
         chosen = F.interpolate(torch.from_numpy(cells[list(positions)]).float(), (1, *pasts.shape[3:])) > 0
-        return torch.where(chosen, others[:, :, : pasts.shape[2]].to(pasts.dtype), pasts)
+        return torch.where(chosen, self._others(positions, pasts), pasts)
+
+    def _sinks(self, own: Tensor, positions: Sequence[int], past: int) -> Tensor:
+        """Undamaged, since errors never gather in them. A few are another clip's, as after a change of prompt."""
+        context = self.context
+        if not self.swap or past < (context.pipeline.maker.schedule.window or math.inf):
+            return own
+        draws = random_state(context.seed, context.name, "sinks", self.update).rand(len(self.clips), 1, 1, 1, 1)
+        is_foreign = torch.from_numpy(draws[list(positions)] < self.swap / 2)
+        return torch.where(is_foreign, self._others(positions, own), own)
+
+    def _others(self, positions: Sequence[int], like: Tensor) -> Tensor:
+        others = self.context.references.corpus.features(LATENTS, [self.clips[n - 1] for n in positions])
+        return others[:, :, : like.shape[2]].to(like.dtype)
 
     def seeds(self, purpose: object, positions: Sequence[int]) -> list[int]:
         return [derive(self.context.seed, self.context.name, str(purpose), self.update, n) for n in positions]

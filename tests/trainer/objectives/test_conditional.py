@@ -5,7 +5,7 @@ import torch
 
 from tests import oracles
 from tests.helpers import FLOAT64, relative_error
-from tests.steps import FRAMEWISE, SEVERAL_ENCODERS, conditional, raw_gradient, smoke_step, student_of, woken
+from tests.steps import ANCHORED, FRAMEWISE, SEVERAL_ENCODERS, conditional, raw_gradient, smoke_step, student_of, woken
 from trainer.errors import UserError
 from trainer.update.pasts import Moments
 
@@ -22,6 +22,7 @@ FLOW = [
         [*conditional("chunks:2"), "video.frames=8", "sampler.window=4", "batch.micro=2"],
         [*conditional("spaces:[latents,dinov2.2,motion]"), *SEVERAL_ENCODERS],
         [*conditional("chunks:2,rollouts:2,past_swap:0.8"), *FRAMEWISE],
+        [*conditional("chunks:2,rollouts:2,past_swap:0.8"), *ANCHORED, "video.frames=8"],
     ],
 )
 def test_the_gradient_equals_one_graph_autograd(bank, overrides):
@@ -87,3 +88,16 @@ def test_a_swapped_past_is_of_two_clips_whoever_takes_it_and_what_follows_is_unt
         (other,) = context.references.corpus.features("latents", [plain.clips[position - 1]])
         assert ((found.given == own.given) | (found.given == other[:, :2])).all()
         assert torch.equal(swapped.take([position], 2, 1)[0][0].given, found.given)
+
+
+@pytest.mark.parametrize(("past", "foreign"), [(3, [0]), (4, range(16, 48))])
+def test_a_sink_is_never_damaged_and_is_another_clip_s_only_once_the_window_has_passed_it(bank, past, foreign):
+    context = smoke_step(bank, *conditional(), *ANCHORED, "video.frames=8").objectives[0].context
+    moments = Moments.draw(context, 1, 64, 0.5, 1.0)
+    real = context.references.corpus.features("latents", moments.clips).float()
+    given = torch.stack([one.given for one in moments.take(range(64), past, 1)[0]])
+    is_own, is_other = ((given[:, :, 0] == one[:, :, 0]).flatten(1).all(1) for one in (real, real.roll(1, 0)))
+    assert (is_own | is_other).all()
+    assert int((~is_own).sum()) in foreign
+    assert (given[:, :, 1:] != real[:, :, 1:past]).flatten(1).any(1).all()
+    assert all(torch.equal(moments.take([n], past, 1)[0][0].given, given[n]) for n in range(8))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.helpers import FLOAT64, relative_error
-from tests.steps import FRAMEWISE, conditional, raw_gradient, smoke_step, student_of, woken
+from tests.steps import ANCHORED, FRAMEWISE, conditional, raw_gradient, smoke_step, student_of, woken
 from trainer.errors import UserError
 
 FLOW = ["continuation={space:latents,levels:uniform}", "loss.enabled=false"]
@@ -21,6 +21,7 @@ DMD = ["dmd={enabled:true,every:1}"]
         ["long.frames=16", "sampler={window:5,sink:1,span:6}", *DMD],
         [*FRAMEWISE, *FLOW, "picture.share=0.5"],
         [*FRAMEWISE, "long.frames=9", "batch.micro=3", *DMD],
+        [*ANCHORED, "long.frames=9", *DMD],
         [*FRAMEWISE, *conditional("chunks:2,past_noise:0.1")],
     ],
 )
