@@ -8,7 +8,7 @@ generator:
 objective:
   first_frames: {chunks: 128}
   conditional: {pasts: 64}
-adapt: {updates: 14000, clips: 256, optimizer: {lr: 3.0e-3, final_lr: 5.0e-4}}
+adapt: {updates: 14000, optimizer: {lr: 3.0e-3, final_lr: 5.0e-4}}
 stage: {conditional: {updates: 1500, optimizer: {lr: 1.0e-3}}}
 match: {updates: 600}
 optimizer: {lr: 1.0e-3}

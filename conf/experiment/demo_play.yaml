@@ -11,12 +11,12 @@ controls:
   use: true
   when_found: null
 generator:
-  architecture: {ffn_dim: 512, text_dim: 8, history: 1}
-sampler: {window: 2, first_chunk_noise: null}
+  architecture: {ffn_dim: 512, text_dim: 8, history: 1, anchored: false}
+sampler: {window: 2, sink: 0, first_chunk_noise: null}
 long: {frames: 40}
 codec: {steps: 1000, adversarial: 0.0}
 encoder:
-  pixels: {size: null}
+  pixels: {weight: 1.0, bandwidth: null}
 loss: {prompt_aware: false}
 dmd: {enabled: false}
 objective:                # from a damaged past it learns the map, and does not only slide what it sees
@@ -25,6 +25,6 @@ objective:                # from a damaged past it learns the map, and does not 
   conditional: {chunks: 5, past_noise: 0.4, past_swap: 0.4}
 adapt: {updates: 2000, clips: 80, optimizer: {final_lr: 5.0e-4}}
 stage: {conditional: {updates: 60, optimizer: {lr: 5.0e-4, final_lr: 3.0e-4}}}
-match: {updates: 20}
+match: {updates: 20, objectives: [matching, conditional, first_frames]}
 optimizer: {lr: 4.0e-4}
 eval: {videos: 32}

@@ -9,7 +9,7 @@ defaults:
   - override /codec: fitted
   - override /text_encoder: minilm_pooled
   - override /text_encoder@prompt_encoder: minilm_sentence
-  - override /encoder: [dinov2, motion, activity]
+  - override /encoder: [dinov2, pixels, motion, activity]
   - override /encoder@judge: [resnet50]
   - override /loss: nystrom
 
@@ -27,17 +27,23 @@ controls:
   when_found:
     video: {fps: 24}      # a key acts from one frame to the next, so fewer are skipped
     dmd: {enabled: false}
-    encoder: {activity: {weight: 0.0}}    # the controls say how much should move
-    sampler: {first_chunk_noise: null}
+    # The controls say how much should move, and they lead away from the first frame.
+    encoder: {activity: {weight: 0.0}, pixels: {weight: 0.0}}
+    generator: {architecture: {anchored: false}}
+    sampler: {first_chunk_noise: null, window: 3, sink: 0}
+    match: {objectives: [matching, conditional, first_frames]}
     long: {frames: 40}
     objective:
       frames: {first_share: 0.25}
       first_frames: {chunks: 16}
       conditional: {chunks: 5}
-sampler: {levels: [1.0], first_chunk_steps: 16, first_chunk_noise: 0.8, shift: 1.5, chunk_frames: 1, window: 3}
+generator:
+  architecture: {anchored: true, ffn_dim: 768}
+sampler: {levels: [1.0], first_chunk_steps: 16, first_chunk_noise: 0.8, shift: 1.5, chunk_frames: 1, window: 4, sink: 1}
 long: {frames: 64}
 encoder:
   dinov2: {layers: [2], frames: 2, size: null, pool: [2, 1, 1]}
+  pixels: {size: null, weight: 2.0, bandwidth: 0.6}
   motion: {size: null, weight: 2.0}
   activity: {weight: 2.5}
 judge:
@@ -74,7 +80,7 @@ objective:
 adapt:
   when: always
   objectives: [frames]
-  clips: 128
+  clips: 256
   levels: uniform
   eval_every: 0
   optimizer: {lr: 8.0e-3, final_lr: 1.0e-3, schedule: linear, warmup: 15, clip: 1.0, momentum: 0.9, matrices: '${optimizer.matrices}'}
@@ -85,9 +91,9 @@ stage:
     optimizer: {lr: 1.5e-3, final_lr: 5.0e-4}
 dmd: {enabled: true, critic_lr: 1.0e-3, levels: [0.2, 0.98], every: 1}
 match:
-  objectives: [matching, conditional, first_frames]
+  objectives: [matching, conditional, frames]
 optimizer:
-  lr: 2.0e-3
+  lr: 1.2e-3
   final_lr: 0.0
   horizon: ${match.updates}
   schedule: linear
