@@ -62,6 +62,11 @@ def conditional(settings=""):
     ]
 
 
+def tether(slack):
+    settings = f"_target_:trainer.objectives.tether.Tether,clips:4096,slack:{slack},weight:3.0"
+    return [f"+objective.tether={{{settings}}}", "match.objectives=[tether]"]
+
+
 def woken(step):
     """With no weight at zero, so that the gradient reaches every layer."""
     torch.manual_seed(0)

@@ -23,6 +23,8 @@ data:
   clips_per_video: 256
   held_out: 0.15
   feature_dtype: float32
+  when_varied:
+    match: {objectives: [matching, conditional, frames]}    # a tether would forbid new pictures
 controls:
   when_found:
     video: {fps: 24}      # a key acts from one frame to the next, so fewer are skipped
@@ -39,13 +41,13 @@ controls:
       conditional: {chunks: 5}
 generator:
   architecture: {anchored: true, ffn_dim: 768}
-sampler: {levels: [1.0], first_chunk_steps: 16, first_chunk_noise: 0.8, shift: 1.5, chunk_frames: 1, window: 4, sink: 1}
+sampler: {levels: [1.0], first_chunk_steps: 16, first_chunk_noise: 0.9, shift: 1.5, chunk_frames: 1, window: 4, sink: 1}
 long: {frames: 64}
 encoder:
   dinov2: {layers: [2], frames: 2, size: null, pool: [2, 1, 1]}
   pixels: {size: null, weight: 2.0, bandwidth: 0.6}
   motion: {size: null, weight: 2.0}
-  activity: {weight: 2.5}
+  activity: {weight: 3.5}
 judge:
   resnet50: {layers: [2], frames: 2, size: null, pool: [1, 1, 1]}
 loss:
@@ -77,6 +79,11 @@ objective:
     past_noise: 0.2
     past_swap: 0.1
     weight: 1.0
+  tether:
+    _target_: trainer.objectives.tether.Tether
+    clips: 1024
+    slack: 0.6
+    weight: 15.0
 adapt:
   when: always
   objectives: [frames]
@@ -91,7 +98,7 @@ stage:
     optimizer: {lr: 1.5e-3, final_lr: 5.0e-4}
 dmd: {enabled: true, critic_lr: 1.0e-3, levels: [0.2, 0.98], every: 1}
 match:
-  objectives: [matching, conditional, frames]
+  objectives: [matching, conditional, frames, tether]
 optimizer:
   lr: 1.2e-3
   final_lr: 0.0

@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.helpers import FLOAT64, PLUGINS
-from tests.steps import conditional, raw_gradient, smoke_step, student_of
+from tests.steps import conditional, raw_gradient, smoke_step, student_of, tether
 from trainer.checkpoint.store import CheckpointStore
 from trainer.errors import UserError
 from trainer.runtime.launch import launched
@@ -32,7 +32,8 @@ CASES = {
     "by exit": ["loss.by_exit=true", "batch.micro=3"],
     "conditional": [
         *conditional("spaces:[latents,motion]"),
-        "match.objectives=[matching,conditional]",
+        *tether(0.1),
+        "match.objectives=[matching,conditional,tether]",
         "batch.micro=2",
     ],
     "dmd": [

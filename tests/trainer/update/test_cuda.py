@@ -4,7 +4,7 @@ import reelmatch
 import torch
 
 from tests.helpers import CPU, metrics, relative_error, train_smoke
-from tests.steps import ANCHORED, FRAMEWISE, SEVERAL_ENCODERS, conditional, raw_gradient, smoke_step
+from tests.steps import ANCHORED, FRAMEWISE, SEVERAL_ENCODERS, conditional, raw_gradient, smoke_step, tether
 from trainer.runtime.ranks import Ranks
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -63,6 +63,7 @@ def test_no_microbatch_makes_the_host_wait(bank):
         [*ANCHORED, *conditional("chunks:2,past_noise:0.1,past_swap:0.5"), "optimizer=muon"],
         ["batch.one_pass=true", "long.frames=12", "sampler={window:4,sink:1,span:5}", "continuation.space=latents"],
         [*FRAMEWISE, "batch.one_pass=true", "sampler.first_chunk_noise=0.8", "encoder=[pixels,activity]"],
+        [*ANCHORED, *tether(0.1)],
         ["dmd={enabled:true,every:1,guidance:2}", "picture.share=0.5"],
         ["dmd={enabled:true,every:1,teacher:{model:random}}", "loss.enabled=false"],
     ],
