@@ -50,7 +50,9 @@ class RunSettings(Settings):
     time_limit_minutes: Positive | None = key("save and stop after this long")
     allow_changes: bool | Names = key("true, or a list of keys: resume although they differ")
     estimate: bool = key("time a little of each kind of work first, and say how long the run will take")
-    native_bf16: bool = key("a new run sets precision.generator=bf16 on a CPU that has it", default=False)
+    native_bf16: bool = key(
+        "a new run trains in bf16 on a CPU that has it, but for a precision that you set", default=False
+    )
     trusted: bool = key("follow the paths, links and wandb account stored in a run that came from elsewhere")
 
 
