@@ -38,7 +38,7 @@ class Tether(VideoObjective):
         context, real = self.context, self.real_frames(update)
         total = torch.zeros((), dtype=torch.float64, device=context.ranks.device)
 
-        def pull(_positions: Sequence[int], videos: Recording, _last: bool) -> Tensor:
+        def pull(positions: Sequence[int], videos: Recording, last: bool) -> Tensor:
             latents = joined(videos.chunks).requires_grad_()
             made = _frames(latents)
             nearest = real[torch.cdist(made.detach(), real).argmin(1)]
