@@ -63,40 +63,37 @@ class Moments:
         firsts = [int(self.places[position] * starts) for position in positions]
         pairs = zip(corpus.features(LATENTS, clips).to(maker.dtype), firsts, strict=True)
         latents = torch.stack([clip[:, first : first + past + following] for clip, first in pairs])
-        given = latents[:, :, :past]
+        given, sinks = latents[:, :, :past], latents[:, :, : min(maker.schedule.sink, past)]
         if past and self.swap:
-            given = self._patched(given, positions)
+            others = corpus.features(LATENTS, [self.clips[n - 1] for n in positions])[:, :, :past].to(given.dtype)
+            given = self._patched(given, others, positions)
+            if past >= (maker.schedule.window or math.inf):
+                sinks = self._exchanged(sinks, others, positions)
         if past and any(self.noises):
             noise = Noise(self.seeds("past", positions), given.shape[1:], given.device, given.dtype)()
             given = given + noise * given.new_tensor([self.noises[n] for n in positions]).view(-1, 1, 1, 1, 1)
-        if sink := min(maker.schedule.sink, past):
-            given = torch.cat((self._sinks(latents[:, :, :sink], positions, past), given[:, :, sink:]), 2)
+        if sink := sinks.shape[2]:  # undamaged, since errors never gather in them
+            given = torch.cat((sinks, given[:, :, sink:]), 2)
         conditions = [
             replace(one, given=own if past else None, tracks={name: rows[first:] for name, rows in one.tracks.items()})
             for one, own, first in zip(corpus.captions.take(clips), given, firsts, strict=True)
         ]
         return conditions, to_device(latents[:, :, past:], maker.device)
 
-    def _patched(self, pasts: Tensor, positions: Sequence[int]) -> Tensor:
+    def _patched(self, pasts: Tensor, others: Tensor, positions: Sequence[int]) -> Tensor:
         """Noise alone never shows a student a picture whose parts disagree, which its own errors soon make."""
         context, count = self.context, len(self.clips)
         random = random_state(context.seed, context.name, "swaps", self.update)
         cells = random.rand(count, 1, 1, CELLS, CELLS) < self.swap * random.rand(count, 1, 1, 1, 1)
         chosen = F.interpolate(torch.from_numpy(cells[list(positions)]).float(), (1, *pasts.shape[3:])) > 0
-        return torch.where(chosen, self._others(positions, pasts), pasts)
+        return torch.where(chosen, others, pasts)
 
-    def _sinks(self, own: Tensor, positions: Sequence[int], past: int) -> Tensor:
-        """Undamaged, since errors never gather in them. A few are another clip's, as after a change of prompt."""
+    def _exchanged(self, sinks: Tensor, others: Tensor, positions: Sequence[int]) -> Tensor:
+        """A few become another clip's, as after a change of prompt."""
         context = self.context
-        if not self.swap or past < (context.pipeline.maker.schedule.window or math.inf):
-            return own
         draws = random_state(context.seed, context.name, "sinks", self.update).rand(len(self.clips), 1, 1, 1, 1)
         is_foreign = torch.from_numpy(draws[list(positions)] < self.swap / 2)
-        return torch.where(is_foreign, self._others(positions, own), own)
-
-    def _others(self, positions: Sequence[int], like: Tensor) -> Tensor:
-        others = self.context.references.corpus.features(LATENTS, [self.clips[n - 1] for n in positions])
-        return others[:, :, : like.shape[2]].to(like.dtype)
+        return torch.where(is_foreign, others[:, :, : sinks.shape[2]], sinks)
 
     def seeds(self, purpose: object, positions: Sequence[int]) -> list[int]:
         return [derive(self.context.seed, self.context.name, str(purpose), self.update, n) for n in positions]
