@@ -6,7 +6,6 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +69,14 @@ def fitting_steps(
     codec: Any, clips: Sequence[Tensor], state: dict[str, Tensor], config: Config, device: torch.device
 ) -> Iterator[float]:
     is_rounded = is_safe_in_bf16(codec) and follows_student(config, device, "precision.codec")
-    # Each step changes the weights, so their casts must not be kept.
-    rounded = torch.autocast(device.type, torch.bfloat16, enabled=is_rounded, cache_enabled=False)
-    return iter(rounded(partial(next, codec.fit(clips, state), None)), None)
+    steps = codec.fit(clips, state)
+    while True:
+        # Each step changes the weights, so their casts must not be kept.
+        with torch.autocast(device.type, torch.bfloat16, enabled=is_rounded, cache_enabled=False):
+            share = next(steps, None)
+        if share is None:
+            return
+        yield share
 
 
 def _fit(codec: Any, encode: ClipEncoder, train: list[Clip], held_out: list[Clip], folder: Path) -> None:
