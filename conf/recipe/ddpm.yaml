@@ -23,7 +23,7 @@ judge:
 dmd: {critic_lr: 1.0e-4, levels: [0.07, 0.92], every: 1}
 batch: {population: 16, gradient: '${batch.population}', reference: 384, micro: 16}
 optimizer: {lr: 6.0e-5, final_lr: 5.0e-6}
-match: {updates: 80}
+match: {updates: 160}
 eval: {every: 0, videos: 128}
 checkpoint: {every: 32, keep: 1}
 memory: {keep_graph: true}
