@@ -15,10 +15,15 @@ def energy_distance(samples: Tensor, real: Tensor) -> Tensor:
 
     Over outcomes, its mean is least where the samples have the outcomes' distribution, however few they are.
     """
+    across = _mean_length(samples - real[:, None])
+    if samples.shape[1] == 1:  # of a student that takes no noise, whose samples would all be equal
+        return 2 * across
     first, second = torch.triu_indices(samples.shape[1], samples.shape[1], 1, device=samples.device)
-    across, within = samples - real[:, None], samples[:, first] - samples[:, second]
-    across, within = ((gaps.square().mean(3) + SOFTENING).sqrt().mean((1, 2)) for gaps in (across, within))
-    return 2 * across - within
+    return 2 * across - _mean_length(samples[:, first] - samples[:, second])
+
+
+def _mean_length(gaps: Tensor) -> Tensor:
+    return (gaps.square().mean(3) + SOFTENING).sqrt().mean((1, 2))
 
 
 def sinkhorn_distance(samples: Tensor, real: Tensor) -> Tensor:

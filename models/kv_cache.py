@@ -36,6 +36,7 @@ class KVCache:
         self.position = 0  # latent frames written so far
         self.text_states: dict[int, tuple[Tensor, Tensor]] = {}
         self.latents: dict[int, Tensor] = {}  # by position, for a generator that reads the frames themselves
+        self.controls: list[Tensor] = []  # the newest first, for one that reads those of earlier frames
         self._buffers: dict[int, list[Tensor]] = {}
         self._sink_keys: dict[int, Tensor] = {}  # as written; rotating the buffer again and again would round them away
         self._sink_shift = 0
@@ -68,6 +69,7 @@ class KVCache:
         other.repeats = Repeats(first[:1], first) if count > 1 else None
         other.text_states = {layer: (shared(k, count), shared(v, count)) for layer, (k, v) in self.text_states.items()}
         other.latents = {place: shared(latents, count) for place, latents in self.latents.items()}
+        other.controls = [shared(row, count) for row in self.controls]
         other._sink_keys = {layer: shared(keys, count) for layer, keys in self._sink_keys.items()}
         other._buffers = {layer: [shared(one, count).clone() for one in own] for layer, own in self._buffers.items()}
         return other

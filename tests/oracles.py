@@ -202,10 +202,9 @@ def conditional_gradient(objective, update):
             features = features_with_graph(pipeline, videos, conditions)
             loss = loss + sum(energy(features[entry], real[entry][0].double()) for entry in objective.entries)
         if "latents" in objective.spaces:
-            for order, tokens in (((0, 2, 3, 4, 1), 3), ((0, 2, 1, 3, 4), 1)):  # places, then whole frames
-                made, wanted = (
-                    x.permute(order).flatten(1, tokens).flatten(2) for x in (videos[:, :, past:], real["latents"])
-                )
-                loss = loss + energy(made, wanted[0])
+            both, side = torch.cat((videos[:, :, past:], real["latents"])).transpose(1, 2), objective.patch
+            places = torch.nn.functional.unfold(both.flatten(0, 1), side, stride=side).mT.unflatten(0, both.shape[:2])
+            for tokens in (places.flatten(1, 2), both.flatten(2)):
+                loss = loss + energy(tokens[:-1], tokens[-1])
     loss, parameters = loss / objective.size, pipeline.student.parameters
     return loss.item(), dict(zip(parameters, torch.autograd.grad(loss, list(parameters.values())), strict=True))

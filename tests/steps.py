@@ -72,3 +72,22 @@ def woken(step):
     torch.manual_seed(0)
     torch.nn.init.normal_(student_of(step).module.proj_out.weight, std=0.1)
     return step
+
+
+# The prediction recipes' student, with a patch for each pixel of the smoke experiment's clips.
+EDITOR = [
+    "generator._target_=models.generators.frame_editor.FrameEditor",
+    "~generator.architecture",
+    "+generator.architecture={widths:[4,4,4],patch_size:[1,1,1]}",
+    "codec=pixels",
+    "sampler={levels:[1.0],first_chunk_steps:2,chunk_frames:1,window:5,sink:1}",
+]
+
+
+def shaken(step):
+    """With every weight moved, on all ranks alike, so that the heads pass a gradient."""
+    student, random = student_of(step), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for name, shard in student.shards().items():
+            shard += 0.1 * torch.randn(student.parameters[name].shape, generator=random)[student.rows(name)]
+    return step

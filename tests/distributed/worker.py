@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.helpers import FLOAT64, PLUGINS
-from tests.steps import conditional, raw_gradient, smoke_step, student_of, tether
+from tests.steps import EDITOR, conditional, raw_gradient, smoke_step, student_of, tether
 from trainer.checkpoint.store import CheckpointStore
 from trainer.errors import UserError
 from trainer.runtime.launch import launched
@@ -49,6 +49,7 @@ CASES = {
         "lora.rank=2",
     ],
     "controls": ["data={islands:true,shapes:2,cache:null}", "long.frames=8", "sampler.window=4", "batch.micro=3"],
+    "editor": [*EDITOR, *conditional("chunks:2"), "match.objectives=[matching,conditional]", "data.cache=null"],
     "plug-ins": [*PLUGINS, "batch.micro=3"],
     "bf16": ["precision.generator=bf16", "precision.codec=fp32", "precision.encoders=fp32", "batch.micro=4"],
 }
@@ -73,7 +74,7 @@ class Collectives(TorchDispatchMode):
 
 def outcome(bank, overrides, ranks=None, counted=False):
     """The first gradient, and two whole updates, the second of which shows stale gathered weights."""
-    uneven = [] if "generator=painter" in overrides else ["generator.architecture.ffn_dim=33"]
+    uneven = [] if {"generator=painter", "codec=pixels"} & set(overrides) else ["generator.architecture.ffn_dim=33"]
     step, logged = smoke_step(bank, *BASE, *uneven, *overrides, ranks=ranks), {}
     fresh, student = step.objectives[0], student_of(step)
     cotangents = {i: b.cotangents["motion"][row] for b in fresh.forward(1, {}) for row, i in enumerate(b.ids)}

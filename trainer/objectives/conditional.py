@@ -29,23 +29,34 @@ class ConditionalMatching(BatchLoss):
         context: Context,
         spaces: Annotated[Names, Field(min_length=1)],
         pasts: Videos,
-        rollouts: Annotated[Count, Field(ge=2, le=64)],
+        rollouts: Annotated[Count, Field(le=64)],
         chunks: Count = 1,
         distance: Literal["energy", "sinkhorn"] = "energy",
         past_noise: NonNegative = 0.0,
         past_swap: Share = 0.0,
+        past_skip: Share = 0.0,
+        patch: Count = 1,
     ) -> None:
-        """`spaces` are `latents` or entries. Encoders see whole clips, so with one a rollout runs to its clip's end."""
+        """`spaces` are `latents` or entries. Encoders see whole clips, so with one a rollout runs to its clip's end.
+
+        A token of the latents is a square of `patch` places. One rollout is enough for a student that takes no noise.
+        """
         super().__init__(context, pasts)
         maker = context.pipeline.maker
         self.rows = max(1, self.rows // rollouts)
         self.rollouts = rollouts
         self.past_noise = past_noise
         self.past_swap = past_swap
+        self.past_skip = past_skip
+        self.patch = patch
         self.spaces = list(spaces)
         self.entries = [space for space in spaces if space != LATENTS]
         self.distance = DISTANCES[distance]
         self.length = chunks * maker.schedule.chunk_frames
+        if rollouts == 1 and distance == "sinkhorn":
+            raise UserError(f"objective.{context.name}.distance=sinkhorn needs 2 rollouts or more. Raise `rollouts`.")
+        if any(side % patch for side in maker.latent_shape[2:]):
+            raise UserError(f"objective.{context.name}.patch={patch} must divide the latents' rows and columns.")
         if self.length >= maker.latent_shape[1]:
             raise UserError(f"objective.{context.name}.chunks={chunks} leaves no past in a clip. Lower it.")
 
@@ -55,7 +66,7 @@ class ConditionalMatching(BatchLoss):
 
     def begin(self, update: int) -> None:
         context = self.context
-        self.pasts = RealPasts.draw(context, update, self.size, self.past_noise, self.past_swap)
+        self.pasts = RealPasts.draw(context, update, self.size, self.past_noise, self.past_swap, self.past_skip)
         self.exit_index = derive(context.seed, context.name, "exit", update) % context.pipeline.maker.schedule.exits
 
     def problem(self, positions: list[int]) -> tuple[list[Condition], list[int], dict[str, Tensor]]:
@@ -74,7 +85,7 @@ class ConditionalMatching(BatchLoss):
         terms = [
             self.distance(own.unflatten(0, (-1, self.rollouts)), wanted.to(own.dtype)).sum()
             for space in self.spaces
-            for own, wanted in zip(_views(space, made[space]), _views(space, real[space]), strict=True)
+            for own, wanted in zip(self._views(space, made[space]), self._views(space, real[space]), strict=True)
         ]
         return torch.stack(terms).sum()
 
@@ -83,11 +94,13 @@ class ConditionalMatching(BatchLoss):
         pipeline = self.context.pipeline
         conditions, seeds, real = self.problem(positions)
         frames = conditions[0].given_frames + real[LATENTS].shape[2]
+        keeps_graphs = getattr(self.context.student.module, "keeps_graphs", False) and not self.entries
+        generate = pipeline.generate_with_graph if keeps_graphs else pipeline.generate
         parts = []
         with pipeline.resident(self.entries):
             for rows in batches(range(len(seeds)), pipeline.replay_rows):
                 span = slice(rows[0], rows[-1] + 1)
-                videos = pipeline.generate(conditions[span], seeds[span], self.exit_index, frames=frames)
+                videos = generate(conditions[span], seeds[span], self.exit_index, frames=frames)
                 features = pipeline.features(videos, self.entries)[0] if self.entries else {}
                 parts.append((span, videos, features | {LATENTS: joined(videos.chunks)}))
             made = {space: torch.cat([own[space] for *_, own in parts]).requires_grad_() for space in self.spaces}
@@ -101,9 +114,10 @@ class ConditionalMatching(BatchLoss):
                 pipeline.to_parameters(videos, total, self.drift, last=last and span.stop == len(seeds))
         return loss.detach()
 
-
-def _views(space: str, values: Tensor) -> list[Tensor]:
-    """[videos, tokens, channels]. Latents count as places and as whole frames, or places would not have to agree."""
-    if space != LATENTS:
-        return [values]
-    return [values.flatten(2).transpose(1, 2), values.transpose(1, 2).flatten(2)]
+    def _views(self, space: str, values: Tensor) -> list[Tensor]:
+        """[videos, tokens, channels]. Latents count as places and as whole frames, or places need not agree."""
+        if space != LATENTS:
+            return [values]
+        frames = values.transpose(1, 2)
+        places = frames.unflatten(3, (-1, self.patch)).unflatten(5, (-1, self.patch)).permute(0, 1, 3, 5, 2, 4, 6)
+        return [places.flatten(4).flatten(1, 3), frames.flatten(2)]

@@ -24,7 +24,7 @@ from trainer.runtime.precision import DTYPES
 # Tensors updated at once: enough to amortise launches, few enough to bound the temporaries.
 GROUP = 64
 STACKED = 1 << 20  # numbers in the matrices of one shape that are orthogonalised together
-MATRIX_RANKS = (2, 5)  # of a linear layer's weight, and of the patch embedding's
+MATRIX_RANKS = (2, 4, 5)  # of the weights of linear layers and of convolutions
 
 
 def learning_rate(settings: Rates, update: int) -> float:

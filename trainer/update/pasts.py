@@ -29,12 +29,15 @@ class RealPasts:
     places: list[float]  # where in its clip each lies, from 0 to 1
     noises: list[float]  # on its past
     swap: float = 0.0  # the most of a past's picture that comes from other clips
+    skip: float = 0.0  # the share of the pasts that only repeat their first frame, so that the controls must be read
 
     @classmethod
-    def draw(cls, context: Context, update: int, count: int, past_noise: float, swap: float = 0.0) -> "RealPasts":
+    def draw(
+        cls, context: Context, update: int, count: int, past_noise: float, swap: float = 0.0, skip: float = 0.0
+    ) -> "RealPasts":
         clips = drawn(context.references.corpus.captions, context.seed, context.name, update, count)
         places, noises = random_state(context.seed, context.name, "moments", update).random_sample((2, count))
-        return cls(context, update, clips, places.tolist(), (past_noise * noises).tolist(), swap)
+        return cls(context, update, clips, places.tolist(), (past_noise * noises).tolist(), swap, skip)
 
     @property
     def can_start_anywhere(self) -> bool:
@@ -61,14 +64,17 @@ class RealPasts:
             1 + self.can_start_anywhere * (maker.latent_shape[1] - past - following),
         )
         firsts = [int(self.places[position] * starts) for position in positions]
-        pairs = zip(corpus.features(LATENTS, clips).to(maker.dtype), firsts, strict=True)
-        latents = torch.stack([clip[:, first : first + past + following] for clip, first in pairs])
+        pairs = zip(corpus.features(LATENTS, clips), firsts, strict=True)
+        latents = torch.stack([clip[:, first : first + past + following] for clip, first in pairs]).to(maker.dtype)
         given, sinks = latents[:, :, :past], latents[:, :, : min(maker.schedule.sink, past)]
         if past and self.swap:
             others = corpus.features(LATENTS, [self.clips[n - 1] for n in positions])[:, :, :past].to(given.dtype)
             given = self._patched(given, others, positions)
             if past >= (maker.schedule.window or math.inf):
                 sinks = self._exchanged(sinks, others, positions)
+        if past and self.skip:
+            is_skipped = torch.tensor([position < self.skip * len(self.clips) for position in positions])
+            given = torch.where(is_skipped.view(-1, 1, 1, 1, 1), given[:, :, :1], given)
         if past and any(self.noises):
             noise = Noise(self.seeds("past", positions), given.shape[1:], given.device, given.dtype)()
             given = given + noise * given.new_tensor([self.noises[n] for n in positions]).view(-1, 1, 1, 1, 1)

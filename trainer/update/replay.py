@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -76,7 +76,7 @@ class Recording:
     lead: Tensor | None = None  # the latents before it that the decoder remembers
     cache: KVCache | None = None  # the rollout's own, if it is still there
     differentiated: tuple[int, ...] | None = None  # the chunks that stand for all; None is all
-    graph: list[Tensor] = field(default_factory=list)  # the last call's output with its graph, until that is used
+    graph: list[Tensor] = field(default_factory=list)  # each chunk's last output with its graph, until that is used
 
     @property
     def latents(self) -> Tensor:
@@ -152,17 +152,29 @@ class Pipeline:
         with self.phases("rollout"):
             return self.student.in_turn(roll_out, (conditions, seeds))
 
-    def generate_with_graph(self, conditions: Sequence[Condition], seeds: Sequence[int], exit_index: int) -> Recording:
-        """For videos of one chunk. Their last call is differentiated as it is made, so it needs no replay."""
-        last, calls, graph = len(self.maker.schedule.steps(True, exit_index)), itertools.count(1), list[Tensor]()
+    def generate_with_graph(
+        self, conditions: Sequence[Condition], seeds: Sequence[int], exit_index: int, frames: int | None = None
+    ) -> Recording:
+        """Each chunk's last call is differentiated as it is made, so it needs no replay.
 
-        def generator(*arguments: Any, **named: Any) -> Tensor:
-            with torch.set_grad_enabled(next(calls) == last):
-                graph[:] = [self.student(*arguments, **named)]
-            return graph[0]
+        That takes videos of one chunk, or a backbone that `keeps_graphs`.
+        """
+        calls, graph = Counter[int](), list[Tensor]()
 
-        videos = replace(self, maker=replace(self.maker, generator=generator)).generate(conditions, seeds, exit_index)
-        return replace(videos, graph=graph)
+        def generator(
+            latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False, **inputs: Any
+        ) -> Tensor:
+            calls[cache.position] += 1
+            steps = self.maker.schedule.steps(cache.position == 0, exit_index)
+            is_last = not write and calls[cache.position] == len(steps)
+            with torch.set_grad_enabled(is_last):
+                output = self.student(latents, timestep, cache, write=write, **inputs)
+            if is_last:
+                graph.append(output)
+            return output
+
+        recording = replace(self, maker=replace(self.maker, generator=generator))
+        return replace(recording.generate(conditions, seeds, exit_index, frames=frames), graph=graph)
 
     def features(
         self, videos: Recording, wanted: Collection[str], keep_pixels: bool = False
@@ -238,11 +250,12 @@ class Pipeline:
     def to_parameters(self, videos: Recording, cotangent: Tensor, drift: Drift, *, last: bool) -> None:
         device = self.student.device
         if videos.graph:
-            (chunk,) = videos.to(device).chunks
+            chunks = videos.to(device).chunks
             with self.phases("replay"):
-                prediction = predicted(chunk.noisy, chunk.sigma, videos.graph.pop())
-                drift.compare("latents", prediction, chunk.clean)
-                self.student.backward(prediction, cotangent.to(device), last=last)
+                made = [predicted(chunk.noisy, chunk.sigma, videos.graph.pop(0)) for chunk in chunks]
+                prediction = torch.cat(made, 2)
+                drift.compare("latents", prediction, joined(chunks))
+                self.student.backward(prediction, cotangent.to(device)[:, :, -prediction.shape[2] :], last=last)
             return
 
         def differentiate(item: tuple[Recording, Tensor], is_last: bool) -> None:

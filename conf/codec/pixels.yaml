@@ -1,0 +1,1 @@
+_target_: models.codecs.pixels.PixelCodec

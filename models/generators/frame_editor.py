@@ -1,0 +1,203 @@
+"""A small convolutional student that makes each frame by editing those that it has seen."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from models.backbone import Architecture, Backbone, Sizes
+from models.generators.block_matching import SHIFTS, moved, shift_costs, smoothed
+from models.kv_cache import KVCache
+from models.schedule import Schedule
+
+COLOURS = 3
+GRID = 16  # patches down and across
+CONDITION = 64  # numbers that modulate the blocks
+CONTROL_HISTORY = 4  # rows, since a joint lags behind its target
+EDIT_GAIN, SHIFT_GAIN = 0.4, 1.6  # on the heads, so that one learning rate suits all the layers
+DETAIL = 0.15  # the deviation of what the network cannot draw, and so takes from a frame that has little noise
+PULL = 0.4  # of the first frame at the start of training, so that errors in what stays still die away
+LEAK = 0.1  # the slope of the output beyond black and white
+
+
+class FrameEditor(Backbone):
+    """Each pixel is a mix of the last frame, the video's first frame and new paint.
+
+    So what stays still is copied and not recalled, and what was hidden for a while comes back from the first frame.
+    With controls, those paint a layer on top. Without any, the last frame is first moved as it has been moving, and
+    the noise decides where an object turns.
+    """
+
+    description = "frame editor"
+    takes_frame_timesteps = True
+    keeps_graphs = True
+    _no_split_modules = ("ResidualBlock",)
+
+    def __init__(
+        self, *, widths: tuple[int, int, int], patch_size: tuple[int, int, int] = (1, 4, 4), controls: int = 0
+    ) -> None:
+        super().__init__()
+        fine, middle, coarse = widths
+        self.patch = patch_size[1:]
+        area = patch_size[1] * patch_size[2]
+        self.condition_embedding = nn.Linear(CONTROL_HISTORY * controls + 3, CONDITION)
+        self.patch_embedding = nn.Linear(4 * COLOURS * area, fine)
+        self.place_embedding = nn.Parameter(torch.zeros(GRID, GRID, fine))
+        self.blocks = nn.ModuleList(ResidualBlock(width) for width in (middle, coarse, middle, fine))
+        self.down = nn.ModuleList([nn.Conv2d(fine, middle, 2, 2), nn.Conv2d(middle, coarse, 2, 2)])
+        self.up = nn.ModuleList([nn.Conv2d(coarse, 4 * middle, 1), nn.Conv2d(middle, 4 * fine, 1)])
+        self.edit_head = _head(fine, (COLOURS + 2) * area)
+        self.is_steered = controls > 0
+        if self.is_steered:
+            self.control_map = ControlMap(CONTROL_HISTORY * controls, fine)
+            self.layer_head = _head(fine, (COLOURS + 1) * area)
+        else:
+            self.motion_embedding = nn.Linear(SHIFTS, fine, bias=False)
+            self.shift_head = _head(fine, SHIFTS + 2)
+
+    @classmethod
+    def sizes(cls, architecture: Architecture) -> Sizes:
+        return Sizes(channels=COLOURS, patch=architecture.get("patch_size", (1, 4, 4)))
+
+    @classmethod
+    def schedule(cls, architecture: Architecture, asked: Schedule, latent_size: Sequence[int]) -> Schedule:
+        rows, columns = (GRID * side for side in cls.sizes(architecture).patch[1:])
+        if tuple(latent_size[1:]) != (rows, columns):
+            raise ValueError(
+                f"The frame editor sees {GRID} patches down and across, which now makes {rows} x {columns} pixels. Set "
+                f"generator.architecture.patch_size to [1, video.height / {GRID}, video.width / {GRID}]"
+            )
+        if asked.chunk_frames != 1:
+            raise ValueError("The frame editor makes one frame at a time. Set sampler.chunk_frames=1")
+        return super().schedule(architecture, asked, latent_size)
+
+    def forward(
+        self, latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False, controls: Tensor | None = None
+    ) -> Tensor:
+        place, noisy = cache.position, latents[:, :, 0]
+        if write:
+            _remember(cache, noisy, controls)
+            return latents
+        level = timestep.reshape(-1, 1, 1, 1).to(noisy.dtype) / 1000
+        blank = torch.zeros_like(noisy)
+        first, before, last = (cache.latents.get(max(one, 0), blank) for one in (0, place - 2, place - 1))
+        steering = noisy.new_empty(len(noisy), 0) if controls is None else _steering(cache, controls).to(noisy.dtype)
+        kinds = noisy.new_tensor([place > 0, place > 1]).expand(len(noisy), -1)
+        condition = torch.cat((steering, kinds, level.view(-1, 1)), 1)
+        guess = noisy * ((1 - level) / ((1 - level) ** 2 + level**2))
+        seen = self._to_patches(2 * torch.cat((last, first - last, last - before, guess), 1))
+        hidden = self.patch_embedding(seen.flatten(3)) + self.place_embedding
+        if self.is_steered:
+            clean = self._steered(hidden, condition, steering, last, first)
+        else:
+            dice = level * noisy.flatten(1)[:, None, None, :SHIFTS]
+            clean = self._unsteered(hidden, condition, dice, (before, last), first)
+        signal = (DETAIL * (1 - level)) ** 2
+        clean = clean + (noisy - (1 - level) * clean) * (DETAIL**2 * (1 - level) / (signal + level**2))
+        clean = torch.lerp(clean.clamp(-1, 1), clean, LEAK)
+        return ((noisy - clean) / level.clamp_min(1e-4))[:, :, None]
+
+    def _steered(self, hidden: Tensor, condition: Tensor, steering: Tensor, last: Tensor, first: Tensor) -> Tensor:
+        pose = self.control_map(steering)
+        edited = self._edited(self._unet(hidden + pose, condition), last, first)
+        layer = EDIT_GAIN * self.layer_head(F.silu(pose)).to(last.dtype)
+        paint, cover = layer.unflatten(3, (COLOURS + 1, -1)).split(COLOURS, 3)
+        return self._to_pixels(torch.addcmul(paint, edited, 1 - cover))
+
+    def _unsteered(
+        self, hidden: Tensor, condition: Tensor, dice: Tensor, recent: tuple[Tensor, Tensor], first: Tensor
+    ) -> Tensor:
+        """All the patches of a frame share the `dice`, so that an object turns as a whole."""
+        before, last = recent
+        with torch.autocast(last.device.type, enabled=False):
+            costs = shift_costs(last, before, self.patch)
+        hidden = self._unet(hidden + self.motion_embedding(4 * (-costs).softmax(3)), condition)
+        choices = SHIFT_GAIN * self.shift_head(smoothed(hidden)).to(last.dtype)
+        preference, trust, spread = choices.split([SHIFTS, 1, 1], 3)
+        weights = (preference - (1 + trust / 4) * costs + (0.5 + spread) * dice).softmax(3)
+        with torch.autocast(last.device.type, enabled=False):
+            shifted = moved(last, weights)
+        return self._to_pixels(self._edited(hidden, shifted, first))
+
+    def _edited(self, hidden: Tensor, last: Tensor, first: Tensor) -> Tensor:
+        """The gates are linear, because a sigmoid that has learned to copy never opens again."""
+        edits = EDIT_GAIN * self.edit_head(hidden).to(last.dtype)
+        paint, erase, restore = edits.unflatten(3, (COLOURS + 2, -1)).split([COLOURS, 1, 1], 3)
+        if self.is_steered:
+            restore = restore + PULL
+        kept = torch.addcmul(paint, self._to_patches(last), 1 - erase - restore)
+        return torch.addcmul(kept, self._to_patches(first), restore)
+
+    def _unet(self, hidden: Tensor, condition: Tensor) -> Tensor:
+        condition = F.silu(self.condition_embedding(condition))
+        fine = hidden.permute(0, 3, 1, 2)
+        middle = self.blocks[0](self.down[0](F.silu(fine)), condition)
+        coarse = self.blocks[1](self.down[1](middle), condition)
+        middle = self.blocks[2](middle + F.pixel_shuffle(self.up[0](coarse), 2), condition)
+        fine = self.blocks[3](fine + F.pixel_shuffle(self.up[1](middle), 2), condition)
+        return F.silu(fine).permute(0, 2, 3, 1)
+
+    def _to_patches(self, frames: Tensor) -> Tensor:
+        """[frames, down, across, channels, pixels]."""
+        cut = frames.reshape(len(frames), -1, GRID, self.patch[0], GRID, self.patch[1])
+        return cut.permute(0, 2, 4, 1, 3, 5).flatten(4)
+
+    def _to_pixels(self, patches: Tensor) -> Tensor:
+        cut = patches.unflatten(4, self.patch).permute(0, 3, 1, 4, 2, 5)
+        return cut.reshape(len(patches), COLOURS, GRID * self.patch[0], GRID * self.patch[1])
+
+
+class ControlMap(nn.Module):
+    """Features for each patch, from the controls alone. From waves of those, it soon learns where an arm is."""
+
+    def __init__(self, controls: int, width: int, hidden: int = 256, channels: int = 8) -> None:
+        super().__init__()
+        self.frequencies = nn.Linear(controls, hidden // 2)
+        self.inner = nn.Sequential(nn.Linear(hidden, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU())
+        self.places = nn.Linear(hidden, GRID * GRID * channels)
+        self.outer = nn.Conv2d(channels, width, 3, padding=1)
+
+    def forward(self, controls: Tensor) -> Tensor:
+        angles = self.frequencies(controls)
+        places = self.places(self.inner(torch.cat((angles.sin(), angles.cos()), 1)))
+        return self.outer(places.view(len(controls), GRID, GRID, -1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.inner = nn.Conv2d(width, width, 3, padding=1)
+        self.outer = nn.Conv2d(width, width, 3, padding=1)
+        self.modulation = nn.Linear(CONDITION, 2 * width)
+        nn.init.zeros_(self.outer.weight)
+
+    def forward(self, hidden: Tensor, condition: Tensor) -> Tensor:
+        scale, shift = self.modulation(condition)[..., None, None].chunk(2, 1)
+        return hidden + self.outer(F.silu(torch.addcmul(shift, self.inner(F.silu(hidden)), 1 + scale)))
+
+
+def _head(width: int, outputs: int) -> nn.Linear:
+    """It starts at zero, so an untrained student only carries on the motion that it sees."""
+    head = nn.Linear(width, outputs)
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+    return head
+
+
+def _remember(cache: KVCache, frame: Tensor, controls: Tensor | None) -> None:
+    place = cache.position
+    cache.latents = {when: one for when, one in cache.latents.items() if when in (0, place - 1)}
+    cache.latents[place] = frame.clamp(-1, 1)
+    if controls is not None and place:  # nothing leads to a video's first frame
+        cache.controls = [controls.flatten(1), *cache.controls[: CONTROL_HISTORY - 2]]
+    cache.advance(1)
+
+
+def _steering(cache: KVCache, controls: Tensor) -> Tensor:
+    """The newest row, and how it came about."""
+    rows = [controls.flatten(1), *cache.controls]
+    rows += rows[-1:] * (CONTROL_HISTORY - len(rows))
+    changes = [(3 * (later - earlier)).tanh() for later, earlier in itertools.pairwise(rows)]
+    return torch.cat((rows[0], *changes), 1)
