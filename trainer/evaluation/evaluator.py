@@ -18,6 +18,8 @@ from trainer.config.schema import Eval, Video
 from trainer.data.draws import batches
 from trainer.data.video.reading import to_frames
 from trainer.data.video.writing import write_video
+from trainer.evaluation.episodes import Episode, episode_scores
+from trainer.evaluation.fidelity import averaged
 from trainer.evaluation.replays import replay_errors, replay_scores
 from trainer.evaluation.scores import Population, Scorer, Scores
 from trainer.evaluation.shape_scores import caption_scores
@@ -47,6 +49,7 @@ class Evaluator:
     last_window: int  # the latent frame where it starts
     own_previews: Texts | None
     reads_shapes: bool  # the references are of the demo's task
+    episodes: Sequence[Episode]  # that are predicted whole, on fresh noise
 
     @property
     def videos(self) -> int:
@@ -96,6 +99,9 @@ class Evaluator:
         if samples and self.own_previews:
             self.preview(maker, noise, samples)
         values, errors = self._replays(maker, noise) if CONTROLS in held_out.tracks else ({}, {})
+        if self.episodes and noise == FRESH:
+            means, spreads = self._episodes(maker)
+            values, errors = values | means, errors | spreads
         path.phases.report()
 
         captions, windows = [held_out.clips[clip].caption for clip in clips], {}
@@ -129,6 +135,17 @@ class Evaluator:
                 found |= dict(zip(ids, errors, strict=True))
         found = {n: errors for own in self.scorer.ranks.gather(found) for n, errors in own.items()}
         return replay_scores(torch.stack([found[n] for n in range(len(clips))]))
+
+    def _episodes(self, maker: VideoMaker) -> tuple[dict[str, float], dict[str, float]]:
+        path, ranks, found = self.feature_path, self.scorer.ranks, {}
+        with path.resident(maker.device, ()):
+            for index in self.pacer("evaluate", self.own_share(len(self.episodes))):
+                first = index - index % ranks.size
+                frames = max(len(one.clip.frames) for one in self.episodes[first : first + ranks.size])
+                seed = derive(self.settings.seed, "episode", index)
+                found[index] = episode_scores(maker, path.codec, self.video, self.episodes[index], seed, frames)
+        found = {index: scores for own in ranks.gather(found) for index, scores in own.items()}
+        return averaged([found[index] for index in range(len(self.episodes))])
 
     def preview(self, maker: VideoMaker, noise: str, samples: Path) -> None:
         """Only the saved videos."""

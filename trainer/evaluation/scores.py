@@ -21,10 +21,11 @@ from trainer.config.schema import Config
 from trainer.data.draws import batches
 from trainer.errors import UserError
 from trainer.evaluation import measures
+from trainer.evaluation.fidelity import OVER_FROZEN
 from trainer.evaluation.published import DISTANCES
 from trainer.evaluation.shape_scores import CAPTION, SCORES
 from trainer.runtime.ranks import Ranks
-from trainer.tracking.goals import GOALS, LAST, PICTURE
+from trainer.tracking.goals import BY_HORIZON, GOALS, LAST, PICTURE
 
 JACKKNIFE_GROUPS = 8
 NEAREST_BLOCK = 128
@@ -239,7 +240,7 @@ def check_metric(metric: str, entries: Sequence[str], judges: Sequence[str], rew
     known = [
         name
         for name, (goal, _) in GOALS.items()
-        if goal and name not in ("frechet", "shapes", "reward", "replay", *DISTANCES)
+        if goal and name not in ("frechet", "shapes", "reward", "replay", OVER_FROZEN, *BY_HORIZON, *DISTANCES)
     ]
     known += [*SCORES, *(PICTURE + name for name in SCORES), *rewards, *["reward"] * (len(rewards) > 1)]
     known = [*dict.fromkeys(known), *(f"mmd/{entry}" for entry in entries)]

@@ -1,4 +1,4 @@
-"""Recordings beside what the model makes from their first frames and their controls."""
+"""Recordings beside what the model makes from their first frames and any controls."""
 
 import itertools
 import logging
@@ -25,42 +25,55 @@ from trainer.data.video.decoding import Frames, UnusableError
 from trainer.data.video.reading import frames_at_rate, read_frames, read_timeline
 from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
+from trainer.evaluation.episodes import given_frames
+from trainer.evaluation.fidelity import COMPARED_FRAMES, OVER_FROZEN, Fidelity, averaged
 from trainer.inference.generation import settings_of
 from trainer.inference.model import Model
 from trainer.inference.sources import Source
 from trainer.storage.files import short_hash, slug
 from trainer.tracking.console import progress
+from trainer.tracking.text import horizon_rows, text_table, with_error
 
 log = logging.getLogger(__name__)
 
 
 def replay(options: Generate, source: Source) -> None:
     model = Model(source)
-    if not model.controls:
-        raise UserError(f"{source.name} was trained without controls, so there is nothing to replay. Use start=.")
+    model.require_causal("replay=")
+    if options.controls and not model.controls:
+        raise UserError(f"{source.name} was trained without controls. Leave out controls=.")
     if clash := [key for key in ("start", "video", "strength", "then", "extended_prompts") if getattr(options, key)]:
         raise UserError(f"A replay follows its recording. Leave out {clash[0]}=.")
     recordings = _episodes(options, model)
     digests = {path: content_digest(path) for path in {one.path for one in recordings}}
     episodes = {order: one for one in recordings for order in _orders(one, options.samples, digests)}
     settings = settings_of(options, model, options.frames, [])
+    scores: list[dict[str, float]] = []
     with filling(Path(options.out, GENERATION_MARKER), settings, list(episodes), source.ranks) as todo:
         own = source.ranks.share(todo)
         model.embed(order.prompt for order in own)
         for order in progress(own, "Replaying", len(own)):
             try:
-                parts = _side_by_side(model, episodes[order], options, order.sample)
+                parts = _side_by_side(model, episodes[order], options, order.sample, scores)
                 write_mp4(Path(options.out, order.name), parts, model.fps, options.crf)
             except (UnusableError, ValueError) as error:
                 one = episodes[order]
                 name = one.path if one.episode is None else f"Episode {one.episode}, in {one.path},"
                 raise UserError(f"{name} cannot be replayed: {error}.") from error
     log.info("%d replays made in %s, each with the recording on the left.", len(todo), options.out)
+    scores = [one for own in source.ranks.gather(scores) for one in own]
+    if scores:
+        means, errors = averaged(scores)
+        flat = means | {f"stderr/{name}": error for name, error in errors.items()}
+        log.info("\n%s\n", text_table(horizon_rows(flat)))
+        log.info(
+            "They are %s dB above a frozen frame, in up to %d frames.", with_error(flat, OVER_FROZEN), COMPARED_FRAMES
+        )
 
 
 def _episodes(options: Generate, model: Model) -> list[CaptionedFile]:
     data = model.config.data
-    columns = Columns(None, None, True, True, data.control_column, data.camera)
+    columns = Columns(None, None, True, bool(model.controls), data.control_column, data.camera)
     listing = list_sources(local_set(set_location(str(options.replay)), columns), columns, None, UNNAMED)
     for one in listing.rejected:
         log.warning("Left out: %s (%s).", one.source, one.reason)
@@ -69,7 +82,9 @@ def _episodes(options: Generate, model: Model) -> list[CaptionedFile]:
     episodes = [
         one._replace(controls=ControlSource(options.controls)) if options.controls else one for one in listing.sources
     ]
-    if not episodes or not all(one.controls for one in episodes):
+    if not episodes:
+        raise UserError(f"replay={options.replay} has no usable video. Give a video, a folder or a manifest.")
+    if model.controls and not all(one.controls for one in episodes):
         raise UserError(
             f"replay={options.replay} needs videos that all have controls, as in training, or controls=FILE."
         )
@@ -82,27 +97,35 @@ def _episodes(options: Generate, model: Model) -> list[CaptionedFile]:
 
 def _orders(episode: CaptionedFile, samples: int, digests: Mapping[str, str]) -> list[Order]:
     """Named by their contents, so that a changed recording is replayed again."""
-    assert episode.controls is not None
-    rows = read_controls(episode.controls).rows.tobytes().hex()
+    rows = read_controls(episode.controls).rows.tobytes().hex() if episode.controls else ""
     label = slug(Path(episode.path).stem, 80) if episode.episode is None else f"episode_{episode.episode:06d}"
     stem = f"{label}-{short_hash(repr([digests[episode.path], episode.segment, rows]))}"
     return [Order(f"{stem}-{sample}.mp4", episode.caption, episode.caption, sample) for sample in range(samples)]
 
 
-def _side_by_side(model: Model, episode: CaptionedFile, options: Generate, sample: int) -> Iterator[Frames]:
-    assert episode.controls is not None
-    path, config = Path(episode.path), model.config
+def _side_by_side(
+    model: Model, episode: CaptionedFile, options: Generate, sample: int, scores: list[dict[str, float]]
+) -> Iterator[Frames]:
+    """At its end, it adds the replay's PSNR and SSIM to the `scores`."""
+    path, config, controls = Path(episode.path), model.config, None
     timeline = read_timeline(path, picture_rate=model.fps)
     span = span_of(episode.segment, timeline, alone=False)
-    on_video = placed(read_controls(episode.controls), timeline.span(*span), episode.episode is not None)
     numbers = frames_at_rate(timeline, span, model.fps)[: options.frames]
-    if len(numbers) < 2:
-        raise ValueError("it has no second frame")
-    controls = aligned(on_video.leading_to(numbers, timeline.moments(numbers)), config.controls.signals or [])[1:]
+    given = given_frames(bool(model.controls), model.codec.time_stride)
+    if len(numbers) <= given:
+        raise ValueError(f"it has no frame to predict after the {given} that the student is given")
+    if model.controls and episode.controls:
+        on_video = placed(read_controls(episode.controls), timeline.span(*span), episode.episode is not None)
+        controls = aligned(on_video.leading_to(numbers, timeline.moments(numbers)), config.controls.signals or [])[1:]
     real = read_frames(path, numbers, config.video)
-    first = next(real)
+    start = np.stack(list(itertools.islice(real, given)))
     made = model.stream(
-        episode.caption, seed=options.seed, sample=sample, start=first, frames=len(numbers), controls=controls
+        episode.caption, seed=options.seed, sample=sample, start=start, frames=len(numbers), controls=controls
     )
-    for pair in zip(itertools.chain([first], real), itertools.chain.from_iterable(made), strict=True):
-        yield np.concatenate(pair, 1)[None]
+    fidelity = Fidelity(start[-1])
+    pairs = zip(itertools.chain(start, real), itertools.chain.from_iterable(made), strict=True)
+    for place, (recorded, predicted) in enumerate(pairs):
+        if place >= given:
+            fidelity.add(predicted, recorded)
+        yield np.concatenate((recorded, predicted), 1)[None]
+    scores.append(fidelity.scores())
