@@ -1,6 +1,5 @@
 # @package _global_
 data: {windows: 400}
-codec: {steps: 1200}
 adapt: {updates: 450}
 stage: {conditional: {updates: 40}}
 match: {updates: 30}

@@ -2,7 +2,7 @@
 # The footage recipe on a bundled world that the arrow keys steer.
 defaults:
   - footage
-  - override /recipe: null
+  - override /recipe: transformer
   - override /text_encoder: nothing
   - override /encoder: [pixels, motion]
 

@@ -1,6 +1,7 @@
 # @package _global_
 # For footage with controls. They say how much should move, and they lead away from the first frame.
 defaults:
+  - transformer
   - small_patches
   - override /encoder: [dinov2, motion]
 

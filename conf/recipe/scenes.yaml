@@ -1,6 +1,7 @@
 # @package _global_
 # What few_scenes and many_scenes share: nothing but the caption says what should happen.
 defaults:
+  - transformer
   - override /encoder: [dinov2, pixels, motion, activity]
 
 video: {fps: 12}

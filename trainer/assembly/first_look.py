@@ -18,7 +18,7 @@ from trainer.bank.intake import holds_own_clips, list_videos, local_path
 from trainer.bank.steering import Found, found_signals
 from trainer.bank.tracks import stored_signals
 from trainer.config.compose import validated
-from trainer.config.facts import FEW_CAPTIONS, Facts
+from trainer.config.facts import FEW_CAPTIONS, PREDICTED_FRAMES, Facts
 from trainer.config.keys import section
 from trainer.config.overrides import key_of
 from trainer.config.schema import Config, Controls, Signal
@@ -27,6 +27,7 @@ from trainer.data.controls.signals import key_signal
 from trainer.data.listing.account import CaptionedFile
 from trainer.data.video.decoding import UnusableError
 from trainer.data.video.reading import measured_rate, shown_size
+from trainer.data.video.variety import are_novel
 from trainer.errors import UserError
 
 SAMPLE = 64  # files whose rate and shape are read
@@ -68,18 +69,21 @@ def facts_of_clips(draft: Config) -> Facts:
         found = _signals_in(blueprint, videos) if is_steerable else None
         signals, per_second = found or (None, [])
         rates, aspects = _rates_and_aspects(draft, videos)
+        # Captions that tell clips apart ask for videos from text, unless controls say what happens.
+        could_predict = draft.origin.recipe == "few_scenes" and bool(signals or len(captions) == 1)
+        is_novel = could_predict and are_novel(videos, PREDICTED_FRAMES)
     elif holds_own_clips(draft, bank):
         captions = {clip.caption for clip in bank.clips()}
         signals = stored_signals(bank) if is_steerable else None
         rates = [(one["fps"], draft.video.frames) for one in bank.videos()]
         aspects = [one["width"] / one["height"] for one in bank.videos()]
+        is_novel = {one["frames"] for one in bank.videos()} == {PREDICTED_FRAMES}
     else:
         keys = [key_signal(name) for name in islands.KEYS] if data.islands and is_steerable else None
         return _with_signals(Facts(), draft, keys, [])
     aspect = statistics.median(aspects) if aspects else None
-    return _with_signals(
-        Facts(True, len(captions) > FEW_CAPTIONS, rates=rates, aspect=aspect), draft, signals, per_second
-    )
+    facts = Facts(True, len(captions) > FEW_CAPTIONS, is_novel, rates=rates, aspect=aspect)
+    return _with_signals(facts, draft, signals, per_second)
 
 
 def _signals_in(blueprint: Blueprint, videos: Sequence[CaptionedFile]) -> Found | None:

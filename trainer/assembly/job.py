@@ -25,6 +25,7 @@ from trainer.bank.texts import Texts
 from trainer.config.schema import Config
 from trainer.data.video.decoding import UnusableError
 from trainer.data.video.reading import read_cuts, read_opening
+from trainer.evaluation.episodes import held_out_episodes
 from trainer.evaluation.evaluator import Evaluator
 from trainer.evaluation.published import published_scores
 from trainer.evaluation.scores import Scorer
@@ -136,6 +137,7 @@ def build_job(flight: Preflight) -> Job:
         last_window=geometry.last_window(config.eval.frames),
         own_previews=prepared.previews,
         reads_shapes=ranks.on_main(lambda: _are_shapes(prepared, config)),
+        episodes=held_out_episodes(config, prepared.held_out, prepared.train.clips, geometry.time_stride),
     )
     return Job(
         blueprint,

@@ -63,7 +63,8 @@ def take_in(
     if bank.version < FORMAT_VERSION and (is_alone or config.data.sets):
         caveat(
             "The bank is from a release that misread flipped, interlaced, transparent and untagged HD videos, and "
-            "uneven frame times. What it holds is used as it is; a new data.cache decodes the clips afresh."
+            "uneven frame times. What it holds is used as it is.",
+            "A new data.cache decodes the clips afresh.",
         )
     require_present(config)
     if config.controls.use is True and not config.controls.signals:

@@ -274,7 +274,7 @@ class Preparation:
 
     def _open_store(self, name: str) -> None:
         if problem := self._require_computable(name):
-            log.warning("The bank %s. They are kept, and new ones are computed.", problem)
+            log.info("The bank %s. They are kept, and new ones are computed.", problem)
         self.bank.label(self.stores[name], name, self.fingerprints[name])
 
     def _embed(self, texts: Collection[str]) -> None:

@@ -112,9 +112,9 @@ def say_what_is_amiss(clips: Sequence[Clip], config: Config) -> None:
     leaks = sum(clip.split == HELD_OUT and clip.family in trained for clip in clips)
     if flaws:
         counts = ", ".join(f"{count:,} are {flaw}" for flaw, count in flaws.most_common())
-        caveat(f"Of the clips, {counts}. data.curate=true deals with these.")
+        caveat(f"Of the clips, {counts}.", "data.curate=true deals with these.")
     if leaks and not (config.data.validation and config.data.keep_copies_together):
-        caveat(f"{leaks:,} held-out clips are near-duplicates of training videos, so {FLATTERS}.")
+        caveat(f"{leaks:,} held-out clips are near-duplicates of training videos, so {FLATTERS}.", "Remove the copies.")
 
 
 def write_pictures(bank: Bank, clips: Sequence[Clip], rejected: Sequence[Rejection], encode: ClipEncoder) -> None:

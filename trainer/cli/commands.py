@@ -39,7 +39,7 @@ class Generate(FromSource):
     out: str = key(..., "a folder")
     prompts: str | None = key(None, "a prompt a line, or CSV, JSON or JSON Lines; null is the source's captions")
     controls: str | None = key(None, "a file whose row t acts between frames t and t + 1")
-    replay: str | None = key(None, "recordings with controls: each is written beside what the model makes of it")
+    replay: str | None = key(None, "recordings to predict from their start: each is written beside the prediction")
     video: str | None = key(None, "a video to restyle")
     strength: Share | None = key(None, "from 0, which keeps that video, to 1, which ignores it; null is 0.3")
     extended_prompts: str | None = key(None, "conditions the videos, line for line; `prompts` still names them")

@@ -28,7 +28,7 @@ MISPLACED = ("judge.*.weight", "judge.*.landmarks", "encoder.*.optional", "encod
 CAUSAL_ONLY = (
     *("sampler.chunk_frames", "sampler.window", "sampler.sink", "sampler.span", "sampler.context_sigma"),
     *("sampler.first_chunk_levels", "sampler.first_chunk_steps", "long.frames", "eval.frames"),
-    *("picture.share", "batch.chunks"),
+    *("picture.share", "batch.chunks", "eval.episodes"),
 )
 
 

@@ -92,7 +92,10 @@ class Composition:
         except UNREADABLE as error:
             if unknown := re.match(r"Could not override '(.+?)'", str(error)):
                 known = [key for key in self._known_keys() if key != unknown[1]]
-                raise UserError(unknown_key(unknown[1], known)) from error
+                hint = (
+                    " A key of one recipe alone needs its recipe=NAME." if unknown[1].startswith("objective.") else ""
+                )
+                raise UserError(unknown_key(unknown[1], known) + hint) from error
             raise UserError(_explanation(error)) from error
         finally:
             GlobalHydra.instance().hydra = theirs

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from trainer.config.compose import validated
 from trainer.config.keys import Settings, Tree, flattened, matches, nested, section
+from trainer.config.overrides import key_of
 from trainer.config.schema import Config, Video
 
 FEW_CAPTIONS = 32
@@ -14,6 +15,13 @@ PATCH = "generator.architecture.patch_size"
 OF_A_PIPELINE = (
     *("generator.architecture", "codec._target_", "codec.architecture", "codec.time_stride", "codec.space_stride"),
     *("text_encoder.positions", "video.frames", "video.height", "video.width", "video.fps"),
+)
+PREDICTING = ("prediction", "steered_prediction")  # the recipes without controls, and with them
+PREDICTED_FRAMES, PREDICTED_SIDE = 16, 64  # of their clips
+# Whoever sets one of these is tuning the transformer, its codec or its MMD, which those recipes do not have.
+OF_THE_TRANSFORMER = (
+    *("generator", "codec", "text_encoder", "encoder", "loss", "long", "lora", "sampler", "dmd"),
+    *("video.frames", "objective.frames", "objective.tether"),
 )
 WIDEST = 2.0  # times the shorter side
 
@@ -28,6 +36,7 @@ class Sized(Settings):
 class Facts:
     are_own: bool = False  # the clips are the user's, and not rendered
     are_varied: bool = False  # they have more than FEW_CAPTIONS
+    are_novel: bool = False  # a fixed camera shows something new in each of many recordings
     signals: list[Tree] | None = None  # of their controls
     per_second: Sequence[str] = ()  # those that are movements, and so await the rate of the frames
     rates: Sequence[tuple[float, int]] = ()  # of some files: frames a second, and at least how many frames it has
@@ -50,6 +59,7 @@ class Facts:
             population=flat.get("batch.population"),
             are_own=recipe != "shapes",
             are_varied=recipe == "many_scenes",
+            are_novel=recipe in PREDICTING,
             signals=flat.get("controls.signals"),
             rates=[(video.fps, video.frames)],
             aspect=video.width / video.height,
@@ -64,6 +74,8 @@ class Facts:
             return "own_clips", "the clips are your own"
         if default != "few_scenes":
             return default, ""
+        if self.are_novel and not _tunes_the_transformer(flat):
+            return PREDICTING[bool(self.signals)], "a fixed camera shows something new in each recording"
         if self.signals:
             return "controls", "the clips have controls"
         if flat.get("generator.checkpoint") != "random":
@@ -113,6 +125,12 @@ class Facts:
 
 
 Look = Callable[[Config], Facts]  # from settings that are right only in where the clips are, and how they are read
+
+
+def _tunes_the_transformer(flat: Tree) -> bool:
+    keys = [*flat["origin.chosen"], *map(key_of, flat["origin.choices"])]
+    is_resized = (flat.get("video.height"), flat.get("video.width")) != (PREDICTED_SIDE, PREDICTED_SIDE)
+    return is_resized or any(matches(key, OF_THE_TRANSFORMER) for key in keys)
 
 
 def _stretched(video: Video, patch: list[int], aspect: float) -> Tree:

@@ -84,6 +84,7 @@ def _to_version_6(tree: Tree) -> None:
     _fill(tree, {"export": {"file_names": False}, "memory": {"keep_graph": False}, "original": original})
     _fill(tree, {"sampler": {"early_exits": True, "start": 1.0}, "fsdp": {"sequence": 1}})
     _fill(tree, {"ema": {"bias_corrected": True}, "data": {"whole_videos": False, "declared_splits": False}})
+    _fill(tree, {"eval": {"episodes": 0}})
     if section(tree, "data").get("curate") == "auto":
         assign(tree, "data.curate", "long")
     section(tree, "controls").pop("when_found", None)

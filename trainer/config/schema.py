@@ -405,6 +405,9 @@ class Eval(Settings):
     every: Natural = key(10, "also at update 0 and at each stage's end; 0 is only those", FREE)
     videos: Annotated[Videos, Field(ge=4)] = key(64, "that are scored")
     frames: Length | None = key(..., "score windows of videos this long; null is video.frames")
+    episodes: Annotated[Natural, Field(le=1024)] = key(
+        0, "held-out recordings that the last evaluation replays whole, for PSNR and SSIM beside a frozen frame", FREE
+    )
     previews: Natural = key(4, "captions with saved videos", FREE)
     prompts: Location | None = key(None, "a file of prompts to preview in their place", PATH | FREE)
     seed: Seed = key(0, "of the scored videos' noise")

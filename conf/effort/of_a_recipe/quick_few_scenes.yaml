@@ -1,3 +1,3 @@
 # @package _global_
-# The other recipes have a smaller batch already.
-adapt: {clips: 128}
+codec: {steps: 1200}
+adapt: {clips: 128}       # the other recipes have a smaller batch already

@@ -20,6 +20,8 @@ def main_stage(*overrides):
 RECIPES = [
     ["experiment=footage", "recipe=many_scenes"],
     ["experiment=footage", "recipe=controls"],
+    ["experiment=footage", "recipe=prediction"],
+    ["experiment=footage", "recipe=steered_prediction"],
     ["recipe=own_clips"],
 ]
 

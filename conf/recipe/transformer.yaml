@@ -1,0 +1,55 @@
+# @package _global_
+# What the recipes that recall their scenes share: a small transformer on the latents of a fitted codec.
+defaults:
+  - override /generator: framewise
+  - override /codec: fitted
+  - override /text_encoder: minilm_pooled
+
+run: {native_bf16: true}
+video: {frames: 8}
+data: {feature_dtype: float32}
+sampler: {first_chunk_steps: 16}
+encoder:
+  dinov2: {layers: [2], frames: 2, size: null, pool: [2, 1, 1]}
+  motion: {size: null, weight: 2.0}
+loss:
+  prompt_aware: true
+  prompt_bandwidth: 0.5
+  bandwidth_multiples: [0.25, 0.5, 1.0]   # the median distance is between scenes, and what is left to learn is within them
+  floor: 1.0e-2
+objective:
+  frames:
+    _target_: trainer.objectives.chunk_flow.ChunkFlow
+    chunks: ${adapt.clips}
+    levels: ${adapt.levels}
+    first_share: 0.5
+    past_noise: 0.4       # from a damaged past it learns to find its way back to the footage
+    past_swap: 0.25
+  first_frames:
+    _target_: trainer.objectives.chunk_flow.ChunkFlow
+    chunks: 32
+    first_share: 1.0
+  conditional:
+    _target_: trainer.objectives.conditional.ConditionalMatching
+    spaces: [latents]
+    pasts: 12
+    rollouts: 2
+    chunks: 3
+    distance: energy
+    past_noise: 0.2
+    past_swap: 0.1
+    weight: 1.0
+adapt:
+  objectives: [frames]
+  levels: uniform
+  optimizer: {lr: 8.0e-3, final_lr: 1.0e-3}
+stage:
+  conditional:
+    after: adapt
+    objectives: [conditional, first_frames]
+    updates: 150
+    optimizer: {lr: 1.5e-3, final_lr: 5.0e-4}
+optimizer:
+  matrices: attn1|ffn|patch_embedding|proj_out|gist
+batch: {one_pass: true}
+memory: {keep_pixels: true}
