@@ -116,11 +116,28 @@ def test_the_tables_say_what_is_within_the_noise_and_keep_text_as_text(finished_
         for arm, own in judges.items()
     }
     write_findings(Path(), arms, "flops")
-    assert (
-        "| -0.5 ± 0.25 (better) | -0.5 ± 4.5 (within the noise) | 1.03 ± 0.14 (worse) |"
-        in Path("results.md").read_text()
-    )
+    assert "| -0.5 ± 0.2 (better) | 0 ± 4 (within the noise) | 1.03 ± 0.14 (worse) |" in Path("results.md").read_text()
     assert results(".")[3]["arm"] == "'=a_b|<i>%"
     assert r"=a\_b\textbar{}\textless{}i\textgreater{}\%" in Path("results.tex").read_text()
     assert "<i>%" not in Path("study.html").read_text()
     assert [t_quantile(n) for n in (1, 2, 9, 60)] == pytest.approx([12.706, 4.303, 2.262, 2.000], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("judges", "answer"),
+    [
+        ({"flow": [3.0, 4.0], "dmd": [2.0, 3.01], "matching": [1.0, 2.02]}, "matching won: "),
+        ({"flow": [3.0, 4.0], "dmd": [1.2, 2.0], "matching": [1.0, 2.02]}, "is within the noise of dmd."),
+        ({"flow": [3.0], "matching": [1.0]}, "one seed cannot tell"),
+    ],
+)
+def test_the_page_opens_with_the_winner_and_explains_each_arm(finished_run, judges, answer):
+    def run(seed, judge):
+        scores = {"updates": 1, "seconds": 1, "flops": 1, "judge": judge, "coverage": 0.1 + 0.7 * seed}
+        return Run(finished_run, "finished", {"seed": seed}, scores, {}, [])
+
+    write_findings(Path(), {arm: [run(*one) for one in enumerate(own)] for arm, own in judges.items()}, "flops")
+    page = Path("study.html").read_text()
+    assert answer in page.partition("</h1>")[0]
+    assert "<b>flow</b> goes on with" in page
+    assert ("(0.0 to 1.0)" in page) is (len(judges["flow"]) > 1)

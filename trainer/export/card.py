@@ -14,6 +14,7 @@ from trainer.config.trust import HUB_ID, TOKEN
 from trainer.evaluation.verdict import quoted
 from trainer.export.captions import CAPTIONS, TOKENS
 from trainer.storage.files import write_text
+from trainer.tracking.goals import meaning, titled
 from trainer.tracking.report import comparison_rows, summary_rows
 from trainer.tracking.text import markdown_text
 
@@ -52,7 +53,7 @@ def write_card(folder: Path, summary: Mapping[str, Any] | None) -> None:
             if caption not in settings.get(CAPTIONS, ()):
                 text = text.replace(quoted(caption), "an unlisted caption")
         told |= {"verdict": markdown_text(text), "caveats": list(map(markdown_text, caveats))}
-        told["scores"] = [list(map(markdown_text, row)) for row in summary_rows(summary)]
+        told["scores"] = [list(map(markdown_text, row)) for row in _explained(summary_rows(summary))]
         told["comparison"] = [list(map(markdown_text, row)) for row in comparison_rows(summary)]
     facts: dict[str, Any] = {key: config[key] for key in ("video", "sampler")} | {
         "kind": kind and markdown_text(kind),
@@ -66,6 +67,10 @@ def write_adapter_card(folder: Path, usage: Mapping[str, Any], config: Mapping[s
     if not _is_the_users(folder / CARD):
         data, told = _of_a_pipeline(usage, config["video"])
         _write(folder / CARD, data, video=config["video"], sampler=config["sampler"], is_adapter=True, **told)
+
+
+def _explained(rows: list[list[str]]) -> list[list[str]]:
+    return [[*rows[0], "meaning"], *([titled(name), *values, meaning(name)] for name, *values in rows[1:])]
 
 
 def _control(signal: Mapping[str, Any]) -> str:

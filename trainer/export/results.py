@@ -27,7 +27,7 @@ STRIP_FRAMES = 4
 GIF_FRAMES, GIF_VIDEOS = 128, 8
 PREVIEWS = "previews.json"  # in samples/: the caption of each preview
 FEW, FULL = "original_few", "original_full"  # in samples/: a pretrained model at the student's steps, and at its own
-FINAL = {"initial": "initial", "best": "best"}
+FINAL = {"before": "initial", "after": "best"}
 
 
 def summary_of(state: Mapping[str, Any], config: Config, scored: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def write_results(folder: RunFolder, exporter: Exporter, checkpoint: Checkpoint,
         summary = summary_of(
             state, config, {"initial": by_update[first], "best": by_update[best], "unfinished": run_state}
         )
-        write_page(folder, config, summary, {"initial": f"update_{first:06d}", "best": f"update_{best:06d}"})
+        write_page(folder, config, summary, {"before": f"update_{first:06d}", "after": f"update_{best:06d}"})
     else:
         log.info("There is no evaluation to report yet.")
 
@@ -80,14 +80,15 @@ def write_page(folder: RunFolder, config: Config, summary: Mapping[str, Any], co
         f"original, {steps_text(config.original.steps)}": FULL,
         f"original, {steps_text(len(config.sampler.levels))}": FEW,
     }
-    shown_beside = {"reference": "reference", **(originals if summary.get("comparison") else {}), **columns}
+    shown_beside = {"real": "reference", **(originals if summary.get("comparison") else {}), **columns}
     for index in range(len(notes) or config.eval.previews):
         files, ends = (_files(place, one, f"{index:02d}{config.video.suffix}") for one in (shown_beside, stages))
         readable = {title: video for title, file in files.items() if (video := _frames(file, config)) is not None}
         note = notes[index] if index < len(notes) else {}
         nearest, shown = Path(note.get("nearest") or "").name, {title: files[title] for title in readable}
         samples.append(Sample(note.get("caption", ""), shown, ends, nearest, note.get("was_trained_on")))
-        frames += [readable] * bool(readable)
+        if readable:
+            frames.append(readable)
     rows = {
         title: [one[title] for one in frames]
         for title in (frames[0] if frames else ())

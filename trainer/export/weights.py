@@ -143,7 +143,7 @@ class Exporter:
             write_card(folder / kind, None)
             writer = replace(self, pipeline=str(folder / kind))  # on this disk, so its parts can be linked
         if later:
-            log.warning("The exports %s are newer than %s, so they stay.", ", ".join(later), checkpoint.folder.name)
+            log.info("The exports %s are newer than %s, so they stay.", ", ".join(later), checkpoint.folder.name)
         return not later
 
 

@@ -52,7 +52,7 @@ class Shelf:
         fitting = max(1, int(USABLE * (free + each)) // max(1, each * (1 + self.can_compare)))
         if fitting < self.places:
             self.places = fitting
-            log.warning("A session takes %s, so there is room for %d visitors at once.", size_text(each), fitting)
+            log.info("A session takes %s, so there is room for %d visitors at once.", size_text(each), fitting)
 
     @property
     def can_compare(self) -> bool:

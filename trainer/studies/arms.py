@@ -10,11 +10,21 @@ from trainer.config.stages import ADAPT, FLOW, MATCH, Programme, Stage, switches
 from trainer.errors import UserError
 from trainer.storage.files import short_hash, slug
 
-NAMED = ("flow", "matching", "dmd", "matching+dmd")
+NAMED = {
+    "flow": "goes on with the objective of the first stage, which is usually flow matching. It is the control.",
+    "matching": "is the recipe without DMD. It matches the references by their MMD, or by conditional matching.",
+    "dmd": "is distribution matching distillation, which learns from a frozen teacher and a trained critic.",
+    "matching+dmd": "is the recipe with both the MMD and DMD.",
+}
 ALIASES = {"dmd+matching": "matching+dmd", "combination": "matching+dmd"}
 MATCHING = ("matching", "matching+dmd")
 SET_BY_THE_STUDY = ("seed", "run.dir", "hydra.run.dir", "resume", "fork")
 FLOW_RATE = 0.2  # of adaptation's
+
+
+def explanation(name: str) -> str:
+    """It goes on from the arm's name."""
+    return NAMED.get(name, "is the recipe with these overrides.")
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,12 @@ def _only(objectives: list[str], recipe: Config) -> list[str]:
         if name not in objectives and name not in (recipe.adapt.objectives or ()):
             overrides += [f"++{key}={written(off)}" for key, off in values.items()]
     return overrides
+
+
+def has_matching(recipe: Config) -> bool:
+    """Of the population, or among the rollouts of one past."""
+    targets = [spec.component.target for spec in Programme.of(recipe).objectives.values()]
+    return any(target.endswith((".Matching", ".ConditionalMatching")) for target in targets)
 
 
 def later_stages(config: Config) -> list[Stage]:

@@ -1,7 +1,6 @@
 """Ranking runs by a held-out score."""
 
 import json
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,9 +12,8 @@ from trainer.config.schema import has
 from trainer.errors import UserError
 from trainer.storage.files import atomic
 from trainer.storage.run_folder import RunFolder
-from trainer.studies.comparison import ArmsCompared, Row, Run, difference, mean_of
+from trainer.studies.comparison import ArmsCompared, Row, Run, rank_of
 from trainer.studies.tables import write_csv
-from trainer.tracking.goals import badness
 from trainer.tracking.text import number, text_table
 
 INCIDENTAL = ("run", "wandb", "data.cache", "origin")
@@ -43,7 +41,7 @@ def compare(options: Compare) -> None:
     shown = [name for name in dict.fromkeys((metric, *SHOWN)) if name in scores]
 
     rows = []
-    for run in sorted(runs, key=lambda run: _rank([run], metric)):
+    for run in sorted(runs, key=lambda run: rank_of([run], metric)):
         settings = {key: run.settings.get(key) for key in differing}
         rows.append({"run": str(run.folder.relative_to(source)), "state": run.state, **settings, **run.scores})
     write_csv(out / "compare.csv", rows, ["run", "state", *differing, *names])
@@ -57,13 +55,17 @@ def compare(options: Compare) -> None:
         over_seeds = [_over_seeds(group, varied, shown) for group in groups.values()]
         write_csv(out / "compare_seeds.csv", over_seeds, list(dict.fromkeys(key for row in over_seeds for key in row)))
         print("", *map(text_table, comparison.tables(shown)), comparison.method, sep="\n\n")
-    opening = [_leader(groups, metric)]
-    if "mmd" in metric and not shares_kernel:
-        opening.append(OTHER_KERNELS)
-    comparison.write_page(out / "compare.html", f"{len(runs)} runs compared", opening, scores)
+    notes = [OTHER_KERNELS] if "mmd" in metric and not shares_kernel else []
+    comparison.write_page(out / "compare.html", f"{len(runs)} runs compared", notes, scores, {})
     with atomic(out / "compare.png") as partial:
         partial.write_bytes(comparison.curves(metric, (8, 5.5)))
-    print("", *opening, f"Wrote compare.html, compare.csv and compare.png to {out}.", sep="\n")
+    answer, reasons = comparison.finding()
+    print(
+        "",
+        "\n  - ".join([answer, *reasons, *notes]),
+        f"Wrote compare.html, compare.csv and compare.png to {out}.",
+        sep="\n",
+    )
 
 
 def _default_metric(runs: Sequence[Run], shares_kernel: bool) -> str:
@@ -77,18 +79,13 @@ def _default_metric(runs: Sequence[Run], shares_kernel: bool) -> str:
     )
 
 
-def _rank(runs: Sequence[Run], metric: str) -> float:
-    mean = mean_of(runs, metric)
-    return math.inf if mean is None else badness(metric, mean.mean, runs[0].floor)
-
-
 def _ranked_groups(runs: Sequence[Run], keys: Sequence[str], metric: str) -> dict[str, list[Run]]:
     """The runs that differ only in their seed, under their rank and the first of the `keys` that set them apart."""
     alike = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.settings["seed"]):
         alike[json.dumps([run.settings.get(key) for key in keys])].append(run)
     groups = {}
-    for place, group in enumerate(sorted(alike.values(), key=lambda group: _rank(group, metric)), 1):
+    for place, group in enumerate(sorted(alike.values(), key=lambda group: rank_of(group, metric)), 1):
         groups[" ".join([f"#{place}", *(f"{key}={number(group[0].settings.get(key))}" for key in keys[:3])])] = group
     return groups
 
@@ -101,11 +98,3 @@ def _over_seeds(group: Sequence[Run], keys: Sequence[str], scores: Sequence[str]
             row[name] = statistics.fmean(values)
             row[f"sd/{name}"] = statistics.stdev(values) if len(values) > 1 else None
     return row
-
-
-def _leader(groups: dict[str, list[Run]], metric: str) -> str:
-    scored = [label for label, runs in groups.items() if mean_of(runs, metric)]
-    if len(scored) < 2:
-        return "Fewer than two settings have a score yet."
-    first, second = scored[:2]
-    return f"{first} ranks first by {metric}. Less {second}, it is {difference(groups[first], groups[second], metric)}."

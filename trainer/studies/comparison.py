@@ -4,7 +4,7 @@ import math
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +16,11 @@ from trainer.config.migrations import migrated
 from trainer.config.trust import is_at_home
 from trainer.storage.files import read_json
 from trainer.storage.run_folder import RunFolder, require_contained
-from trainer.tracking.goals import badness
+from trainer.tracking.goals import badness, is_share, main_scores, titled
 from trainer.tracking.metrics import MetricsFile
 from trainer.tracking.pages import save_page
 from trainer.tracking.plots import Curve, bars, plot
+from trainer.tracking.text import interval, with_error
 
 CONFIDENCE = 0.95
 MOST_PROMPTS = 6
@@ -64,8 +65,12 @@ class Interval(NamedTuple):
         error = statistics.stdev(values) / math.sqrt(len(values))
         return cls(statistics.fmean(values), t_quantile(len(values) - 1) * error)
 
-    def __str__(self) -> str:
-        return f"{self.mean:.3g} ± {self.half_width:.2g}" if math.isfinite(self.half_width) else f"{self.mean:.3g}"
+    @property
+    def is_clear_of_zero(self) -> bool:
+        return abs(self.mean) > self.half_width
+
+    def of_score(self, score: str) -> str:
+        return interval(*self, of_a_share=is_share(score))
 
 
 def t_quantile(freedom: int) -> float:
@@ -84,27 +89,42 @@ def mean_of(runs: Sequence[Run], score: str) -> Interval | None:
     return Interval.of([scores[score] for scores in scored]) if scored else None
 
 
+def _paired(runs: Sequence[Run], control: Sequence[Run], score: str) -> list[tuple[Run, Run]]:
+    theirs = {run.settings["seed"]: run for run in control if score in run.scores}
+    own = [run for run in runs if score in run.scores]
+    return [(run, theirs[run.settings["seed"]]) for run in own if run.settings["seed"] in theirs]
+
+
+def _how_much_worse(pairs: Sequence[tuple[Run, Run]], score: str) -> Interval:
+    gaps = [badness(score, a.scores[score], a.floor) - badness(score, b.scores[score], b.floor) for a, b in pairs]
+    return Interval.of(gaps)
+
+
 def difference(runs: Sequence[Run], control: Sequence[Run], score: str) -> str:
     """Paired by seed, with whether it is better or worse than the `control`."""
-    theirs = {run.settings["seed"]: run for run in control if score in run.scores}
-    pairs = [
-        (run, theirs[run.settings["seed"]]) for run in runs if score in run.scores and run.settings["seed"] in theirs
-    ]
+    pairs = _paired(runs, control, score)
     if not pairs:
         return "no seed in common"
-    worse = Interval.of(
-        [badness(score, a.scores[score], a.floor) - badness(score, b.scores[score], b.floor) for a, b in pairs]
-    )
+    worse = _how_much_worse(pairs, score)
     word = "worse" if worse.mean > 0 else "better"
-    if abs(worse.mean) <= worse.half_width:
+    if not worse.is_clear_of_zero:
         word = "within the noise" if len(pairs) > 1 else "one seed"
-    return f"{Interval.of([a.scores[score] - b.scores[score] for a, b in pairs])} ({word})"
+    mean, half_width = Interval.of([a.scores[score] - b.scores[score] for a, b in pairs])
+    if is_share(score) and abs(mean) + half_width > 1 and len(pairs) > 1:
+        return f"{mean:.1f}, from {max(mean - half_width, -1):.1f} to {min(mean + half_width, 1):.1f} ({word})"
+    return f"{interval(mean, half_width)} ({word})"
+
+
+def rank_of(runs: Sequence[Run], score: str) -> float:
+    """Lower is better."""
+    mean = mean_of(runs, score)
+    return math.inf if mean is None else badness(score, mean.mean, runs[0].floor)
 
 
 @dataclass(frozen=True)
 class ArmsCompared:
     groups: dict[str, list[Run]]  # by label, a run for each seed. The first group is the control
-    leading: list[str]  # the scores that get a difference and plots
+    leading: list[str]  # the scores that get a difference and plots. The first names the winner
     axis: str = "update"  # of the runs' histories
 
     @property
@@ -116,9 +136,52 @@ class ArmsCompared:
         told = f"Means are over {' or '.join(map(str, seeds))} seeds, with 95% intervals."
         return f"{told} {single}" if 1 in seeds else told
 
+    def finding(self) -> tuple[str, list[str]]:
+        """Which group won and how surely, in one sentence, and how each of the others stands to it."""
+        metric = self.leading[0] if self.leading else ""
+        scored = [label for label, runs in self.groups.items() if mean_of(runs, metric)]
+        if len(scored) < 2:
+            return "There is no winner yet, since fewer than two settings have a score.", []
+        leader, *others = sorted(scored, key=lambda label: rank_of(self.groups[label], metric))
+        close, reasons, seeds = [], [], 0
+        for label in others:
+            pairs = _paired(self.groups[label], self.groups[leader], metric)
+            seeds = max(seeds, len(pairs))
+            gap = _how_much_worse(pairs, metric) if pairs else Interval(0, math.inf)
+            if gap.is_clear_of_zero and gap.mean > 0:
+                reasons.append(f"{label} is clearly behind, by {interval(*gap)}.")
+                continue
+            close.append(label)
+            if len(pairs) > 1:
+                reasons.append(f"{label} is behind by only {interval(*gap)}, which is within the noise.")
+            elif pairs:
+                reasons.append(f"{label} is behind by {gap.mean:.2g} on the one seed.")
+            else:
+                reasons.append(f"{label} has no seed in common with it.")
+        by = f'on "{titled(metric)}"'
+        if not close:
+            return f"{leader} won: {by} it beats every other setting, with 95% confidence.", reasons
+        if seeds < 2:
+            return f"{leader} leads {by}, but one seed cannot tell a lead from noise.", reasons
+        return f"Nothing won clearly: {leader} leads {by}, but is within the noise of {' and '.join(close)}.", reasons
+
     def means(self, scores: Sequence[str]) -> list[list[str]]:
-        rows = [[score, *(str(mean_of(runs, score) or "") for runs in self.groups.values())] for score in scores]
-        return [["score", *self.groups], *rows]
+        rows = [["score", *self.groups]]
+        for score in scores:
+            means = [mean_of(runs, score) for runs in self.groups.values()]
+            rows.append([score, *(mean.of_score(score) if mean else "" for mean in means)])
+        return rows
+
+    def beside_real_clips(self, scores: Sequence[str]) -> list[list[str]]:
+        header, *rows = self.means(scores)
+        (first, *_), *_ = self.groups.values()
+        return [[*header, "real"], *([*row, with_error(first.floor, row[0])] for row in rows)]
+
+    def _pairs(self, score: str) -> list[list[str]]:
+        rows = [["", *self.groups]]
+        for label, runs in self.groups.items():
+            rows.append([label, *("" if one is runs else difference(runs, one, score) for one in self.groups.values())])
+        return rows
 
     def tables(self, scores: Sequence[str]) -> list[list[list[str]]]:
         """The means of these scores and, if there are several groups, the differences in the leading ones."""
@@ -128,8 +191,12 @@ class ArmsCompared:
         rows = [[score, *(difference(runs, theirs, score) for _, runs in others)] for score in self.leading]
         return [self.means(scores), [["score", *(f"{label} less {control}" for label, _ in others)], *rows]]
 
-    def write_page(self, path: Path, title: str, opening: Sequence[str], scores: Sequence[str]) -> None:
-        means, *differences = self.tables(scores)
+    def write_page(
+        self, path: Path, title: str, notes: Sequence[str], scores: Sequence[str], explained: Mapping[str, str]
+    ) -> None:
+        """The `notes` follow the reasons. A group may be `explained` by a sentence that goes on from its label."""
+        (answer, reasons), metric = self.finding(), self.leading[0] if self.leading else ""
+        main = list(dict.fromkeys([*self.leading[:1], *main_scores(scores)]))
         folders = [
             [label, str(run.settings["seed"]), run.state, os.path.relpath(run.folder, path.parent)]
             for label, runs in self.groups.items()
@@ -139,9 +206,13 @@ class ArmsCompared:
             path,
             "compare.html",
             title=title,
-            opening=[*opening, self.method],
-            differences=differences,
-            means=means,
+            answer=answer,
+            reasons=[*reasons, *notes, self.method],
+            explained=explained,
+            metric=metric,
+            pairs=metric and len(self.groups) > 1 and self._pairs(metric),
+            main_scores=self.beside_real_clips(main),
+            other_scores=self.beside_real_clips([score for score in scores if score not in main]),
             bars={score: self._bars(score) for score in self.leading},
             curves={score: self.curves(score, (3.6, 3.2)) for score in self.leading},
             videos=self._videos(),
@@ -154,9 +225,8 @@ class ArmsCompared:
     def _bars(self, score: str) -> bytes:
         means = [mean_of(runs, score) or Interval(math.nan, 0) for runs in self.groups.values()]
         widths = [one.half_width if math.isfinite(one.half_width) else 0.0 for one in means]
-        return bars(
-            score, [label[:24] for label in self.groups], [one.mean for one in means], widths, self._floor(score)
-        )
+        labels = [label[:24] for label in self.groups]
+        return bars(score, labels, [one.mean for one in means], widths, self._floor(score))
 
     def curves(self, score: str, size: tuple[float, float]) -> bytes:
         """Each group's mean, evaluation by evaluation."""

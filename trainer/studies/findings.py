@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from trainer.evaluation.fidelity import OVER_FROZEN
 from trainer.storage.files import write_text
 from trainer.storage.run_folder import RunFolder
+from trainer.studies.arms import explanation
 from trainer.studies.comparison import ArmsCompared, Run
 from trainer.studies.tables import as_latex, as_markdown, write_csv
+from trainer.tracking.goals import main_scores, titled
 from trainer.tracking.metrics import MetricsFile
 from trainer.tracking.text import markdown_text, text_table
 
@@ -17,6 +20,7 @@ log = logging.getLogger(__name__)
 
 COSTS = ["updates", "seconds", "flops"]
 LEADING = ("judge", "last/judge", "patch_distance", "last/patch_distance", "motion", "last/motion", "replay/gain")
+EQUAL = {"flops": "arithmetic", "seconds": "time"}
 LEADING_KINDS = ("shapes/", "fvd/", "jedi/")
 
 
@@ -42,11 +46,18 @@ def write_findings(out: Path, arms: dict[str, list[Run]], equal: str) -> None:
     write_csv(out / "results.csv", rows, columns)
     shared = [name for name in columns[2:] if not name.startswith("stderr/") and all(name in row for row in rows)]
     leading = [name for name in LEADING if name in shared] + [name for name in shared if name.startswith(LEADING_KINDS)]
+    if OVER_FROZEN in shared:  # it names the winner among students that start from a picture, and so predict
+        predicts = all(run.settings.get("picture.share") == 1 for runs in arms.values() for run in runs)
+        leading.insert(0 if predicts else len(leading), OVER_FROZEN)
     scores = list(dict.fromkeys([*COSTS, *leading, *shared]))
-    comparison, equality = ArmsCompared(arms, leading, equal), f"Each arm had the same {equal} after a shared start."
-    method, tables = f"{equality} {comparison.method}", comparison.tables(scores)
-    write_text(out / "results.md", "\n".join([markdown_text(method) + "\n", *map(as_markdown, tables)]))
+    comparison = ArmsCompared(arms, leading, equal)
+    equality = f"Each arm had the same {EQUAL[equal]} after a shared start."
+    (answer, reasons), tables = comparison.finding(), comparison.tables(scores)
+    opening = markdown_text(f"{answer} {equality} {comparison.method}")
+    write_text(out / "results.md", "\n".join([opening + "\n", *map(as_markdown, tables)]))
     write_text(out / "results.tex", "\n".join(map(as_latex, tables)))
-    comparison.write_page(out / "study.html", out.name, [equality], scores)
-    shown = "\n\n".join(map(text_table, comparison.tables([*COSTS, *leading])))
-    log.info("\n%s\n\n%s\nThe page is %s, beside the tables.", shown, method, out / "study.html")
+    comparison.write_page(out / "study.html", out.name, [equality], scores, {arm: explanation(arm) for arm in arms})
+    header, *main = comparison.beside_real_clips(main_scores(shared))
+    log.info("\n%s", "\n  - ".join([answer, *reasons, equality, comparison.method]))
+    log.info("\n%s", text_table([header, *([titled(name), *values] for name, *values in main)]))
+    log.info("\nThe page is %s, beside the tables.", out / "study.html")

@@ -23,7 +23,7 @@ from trainer.errors import UserError
 from trainer.planning.footprint import Estimator
 from trainer.storage.files import read_json, write_json
 from trainer.studies import slurm
-from trainer.studies.arms import MATCHING, SET_BY_THE_STUDY, Arm, fitted, later_stages, lengths
+from trainer.studies.arms import MATCHING, SET_BY_THE_STUDY, Arm, fitted, has_matching, later_stages, lengths
 from trainer.studies.comparison import Run
 from trainer.studies.findings import with_costs, write_findings
 from trainer.studies.staleness import newest_state, require_alike, require_current, require_same_lengths
@@ -49,7 +49,7 @@ def run_study(options: Study, overrides: Sequence[str]) -> None:
     with to_console():
         study = StudyFolder(options, overrides, seeds[0])
         for arm in arms:
-            if arm.name in MATCHING and not study.recipe.loss.enabled:
+            if arm.name in MATCHING and not has_matching(study.recipe):
                 raise UserError(
                     f"The recipe has no MMD for the arm {arm.name}. Add loss.enabled=true, or leave it out."
                 )

@@ -127,9 +127,13 @@ def handled_by(handler: logging.Handler) -> Iterator[None]:
         handler.close()
 
 
-def caveat(text: str) -> None:
-    """A warning about how to read a run's results. It goes into its report and its card too, so it names no path."""
-    logging.getLogger("trainer").warning("%s", text, extra={"is_caveat": True})
+def caveat(text: str, remedy: str = "") -> None:
+    """On how to read a run's results. It goes into its report and its card too, so it names no path.
+
+    It is a warning only if the user has a `remedy`.
+    """
+    level = logging.WARNING if remedy else logging.INFO
+    logging.getLogger("trainer").log(level, "%s", f"{text} {remedy}".strip(), extra={"is_caveat": True})
 
 
 class Caveats(logging.Handler):

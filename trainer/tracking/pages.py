@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from trainer.storage.files import write_text
-from trainer.tracking.goals import meaning
+from trainer.tracking.goals import direction, meaning, titled
 
 
 def _inline(content: bytes | Path) -> str:
@@ -20,7 +20,7 @@ def _inline(content: bytes | Path) -> str:
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("trainer.tracking"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
 )
-TEMPLATES.filters |= {"inline": _inline, "meaning": meaning}
+TEMPLATES.filters |= {"inline": _inline, "meaning": meaning, "direction": direction, "titled": titled}
 
 
 def save_page(path: Path, template: str, **values: Any) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from trainer.tracking.goals import is_share
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -45,6 +47,8 @@ def plot(
     if has_legend:
         for text in figure.legend(loc="outside lower center", fontsize=7, frameon=False, ncols=2).get_texts():
             text.set_parse_math(False)  # a $ in a user's override is not mathematics
+    if is_share(title):
+        axes.set_ylim(0, 1)
     axes.set_title(title, fontsize=10, parse_math=False, y=1)
     axes.set_xlabel(axis, fontsize=8)
     axes.yaxis.set_major_locator(MaxNLocator(4))
@@ -57,7 +61,7 @@ def plot(
 def bars(
     title: str, labels: Sequence[str], values: Sequence[float], errors: Sequence[float], floor: float | None
 ) -> bytes:
-    """A point with its standard error for each label, the first on top."""
+    """A point with its interval for each label, the first on top."""
     figure = Figure(figsize=(3.6, 0.9 + 0.22 * len(labels)), dpi=130, layout="constrained")
     axes = figure.subplots()
     for place, (value, error) in enumerate(zip(values, errors, strict=True)):
@@ -66,6 +70,8 @@ def bars(
         axes.axvline(floor, color="grey", linestyle="--", linewidth=1)
     axes.set_yticks(range(0, -len(labels), -1), labels, parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(3))
+    if is_share(title):
+        axes.set_xlim(0, 1)
     axes.set_ylim(0.4 - len(labels), 0.6)
     axes.set_title(title, fontsize=10, parse_math=False)
     axes.tick_params(labelsize=8)

@@ -1,23 +1,59 @@
 """Plain-text tables and numbers."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from trainer.tracking.goals import BY_HORIZON, is_share
+
+MOST_DIGITS = 4
 
 
 def number(value: object) -> str:
     return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
+def _to_precision(value: float, error: float, of: float) -> str:
+    """Rounded as a figure `of` that size must be under this error: to its first digit, or two if that is a 1."""
+    place = math.floor(math.log10(error / 1.95))
+    if of:
+        place = max(place, math.floor(math.log10(abs(of))) - MOST_DIGITS + 1)
+    return f"{round(value, -place) + 0.0:.{max(0, -place)}f}" if abs(place) < 7 else f"{round(value, -place) + 0.0:g}"
+
+
+def interval(value: float, error: float | None, *, of_a_share: bool = False) -> str:
+    """A figure with no more digits than its error allows. A share's interval stays within 0 and 1."""
+    if error is None or not 0 < error < math.inf or not math.isfinite(value):
+        return number(value)
+    if of_a_share and not error <= value <= 1 - error:
+        figures = (value, max(value - error, 0), min(value + error, 1))
+        shown, low, high = (_to_precision(one, min(error, 0.5), value) for one in figures)
+        return f"{shown} ({low} to {high})"
+    return f"{_to_precision(value, error, value)} ± {_to_precision(error, error, value)}"
+
+
 def with_error(scores: Mapping[str, float], name: str) -> str:
-    error = scores.get(f"stderr/{name}")
-    return number(scores.get(name)) + ("" if error is None else f" ± {error:.2g}")
+    return interval(scores[name], scores.get(f"stderr/{name}"), of_a_share=is_share(name)) if name in scores else ""
 
 
-def score_rows(columns: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
+def rounded(scores: Mapping[str, float], name: str) -> str:
+    """The figure of `with_error` alone."""
+    return with_error(scores, name).partition(" ")[0]
+
+
+def score_rows(columns: Mapping[str, Mapping[str, float]], names: Sequence[str] | None = None) -> list[list[str]]:
     """A header, then a row for each score with its standard error in every column."""
-    names = dict.fromkeys(name for scores in columns.values() for name in scores if not name.startswith("stderr/"))
+    if names is None:
+        names = list(dict.fromkeys(name for one in columns.values() for name in one if not name.startswith("stderr/")))
     return [["score", *columns], *([name, *(with_error(s, name) for s in columns.values())] for name in names)]
+
+
+def horizon_rows(scores: Mapping[str, float]) -> list[list[str]]:
+    """PSNR and SSIM beside the frozen frame's. Empty if no recording was predicted."""
+    horizons = sorted(int(name.removeprefix("psnr/")) for name in scores if name.startswith("psnr/"))
+    rows = [[f"{ahead} ahead", *(with_error(scores, f"{kind}/{ahead}") for kind in BY_HORIZON)] for ahead in horizons]
+    return [["frames", "PSNR", "frozen PSNR", "SSIM", "frozen SSIM"], *rows] if rows else []
 
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:

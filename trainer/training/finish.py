@@ -17,6 +17,7 @@ from trainer.export.results import FINAL, PREVIEWS, summary_of, write_page
 from trainer.export.weights import Exporter
 from trainer.storage.files import atomic, read_json, remove, write_json
 from trainer.storage.run_folder import RunFolder
+from trainer.tracking.goals import direction, titled
 from trainer.tracking.report import comparison_rows, summary_rows
 from trainer.tracking.text import text_table
 from trainer.training.comparison import BesideOriginal
@@ -104,17 +105,15 @@ def show_results(folder: Path) -> None:
     summary = read_json(folder / "summary.json")
     if summary["stopped_early"]:
         log.info("Stopped early at update %d: %s no longer improved.", summary["updates"], summary["metric"])
-    log.info(
-        "\n%s\n\nWeights: %s\nReport:  %s", text_table(summary_rows(summary)), folder / "export", folder / "report.html"
-    )
-    if compared := comparison_rows(summary):
-        log.info("\n%s\n", text_table(compared))
     if summary["updates"] and not summary["best_update"]:
         log.warning("No update beat the start by %s, so export/best holds the initial weights.", summary["metric"])
-    said = verdict(
-        *(
-            summary.get(key)
-            for key in ("initial", "best", "floor", "yardstick", "by_caption", "comparison", "split_in_time")
-        )
-    )
-    log.log(logging.INFO if said["ok"] else logging.WARNING, "%s", said["text"])
+    # A summary of an earlier release has a verdict of another form.
+    facts = ("initial", "best", "floor", "yardstick", "by_caption", "comparison", "split_in_time")
+    said = verdict(*map(summary.get, facts))
+    log.info("\n%s", "\n  - ".join([said["answer"], *said["reasons"]]))
+    if compared := comparison_rows(summary):
+        log.info("\n%s", text_table(compared))
+    header, *rows = summary_rows(summary)
+    rows = [[titled(name), *values, direction(name)] for name, *values in rows]
+    log.info("\n%s", text_table([[*header, ""], *rows]))
+    log.info("\nWeights: %s\nReport:  %s", folder / "export", folder / "report.html")

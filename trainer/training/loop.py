@@ -268,7 +268,7 @@ def should_adapt(config: Config, scores: Mapping[str, float], has_latents: bool)
     )
     if adapt.when == "always" or (adapt.when == "auto" and is_far and has_latents):
         why = f"{measured} " if adapt.when == "auto" else ""
-        log.info("%sThe first %d updates adapt the student to the references by flow matching.", why, adapt.updates)
+        log.info("%sThe first %d updates adapt the student to the references.", why, adapt.updates)
         if Programme.of(config).last_update <= adapt.updates:
             log.warning(
                 "train.updates=%d ends the run before matching starts. Raise it to match.", config.train.updates
@@ -277,7 +277,7 @@ def should_adapt(config: Config, scores: Mapping[str, float], has_latents: bool)
     if collapses and adapt.when == "auto":
         raise UserError(f"{danger} The bank has no latents to adapt on: set data.path, or add adapt.when=never.")
     if collapses:
-        caveat(f"{danger} To adapt by flow matching first, set adapt.when=auto.")
+        caveat(danger, "To adapt by flow matching first, set adapt.when=auto.")
     elif adapt.when == "auto":
         log.info("%s The run goes without adapting.", measured)
     return False

@@ -72,7 +72,7 @@ def _train(config: Config, ranks: Ranks, folder: RunFolder, caveats: list[str]) 
     checkpoint, weights = flight.checkpoint, flight.weights
     assert weights is not None
     if checkpoint is None and folder.exists:
-        log.warning("The earlier attempt ended before its first checkpoint, so training starts at update 1.")
+        log.info("The earlier attempt ended before its first checkpoint, so training starts at update 1.")
     if config.run.estimate and checkpoint is None:
         Rehearsal.of(flight, {}).run(None)
     job = build_job(flight)

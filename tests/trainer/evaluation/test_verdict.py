@@ -64,7 +64,9 @@ def test_real_clips_pass_and_the_grade_falls_with_blur(judged):
     assert (real["ok"], real["grade"]) == (True, "like real clips"), real
     found = [judged(lambda x, side=side: (blurred(x, side) + blurred(x, side // 2)) / 2) for side in (16, 8)]
     assert [(one["ok"], one["grade"]) for one in found] == [(False, "rough"), (False, "far")]
-    assert "between real clips blurred to 16 pixels" in found[0]["text"]
+    assert "better than real clips blurred to 8 pixels" in found[0]["text"]
+    assert real["answer"] == "Training worked: the student's samples score as well as real ones."
+    assert found[1]["answer"] == "Training fell short: the student's samples are far from real ones."
 
 
 @pytest.mark.parametrize(
@@ -72,12 +74,12 @@ def test_real_clips_pass_and_the_grade_falls_with_blur(judged):
     [
         (lambda videos: videos + 0.2 * torch.tensor([1, -1, 1, -1]).view(4, 1, 1), "% as much as real ones"),
         (lambda videos: videos[:, :, :1].expand_as(videos), "change 0% as much"),
-        (lambda videos: blurred(videos, 2) + torch.tensor([0.8, 0.3, -1]).view(3, 1, 1, 1), "Grade: unlike"),
+        (lambda videos: blurred(videos, 2) + torch.tensor([0.8, 0.3, -1]).view(3, 1, 1, 1), "are unlike real ones"),
         (
             lambda videos: videos.index_copy(0, torch.arange(1, 40, 2), videos[1::2, :, :1].expand(-1, -1, 4, -1, -1)),
             '"water" change 0%',
         ),
-        (lambda videos: videos.roll(1, 0), 'those of "bricks" are'),
+        (lambda videos: videos.roll(1, 0), 'samples of "bricks" are'),
     ],
     ids=["flickering", "frozen", "wrecked", "one caption frozen", "captions swapped"],
 )
@@ -97,16 +99,23 @@ def test_a_wreck_and_its_caveats_are_in_the_console_the_report_and_the_card(bank
     run = train_smoke("run", bank, "train.updates=1", "loss.bandwidth=0.3")
     said, printed = json.loads((run / "summary.json").read_text())["verdict"], capsys.readouterr().out
     assert not said["ok"]
-    assert printed.splitlines()[-1] == f"warning: {said['text']}"
+    assert f"\n{said['answer']}\n  - {said['reasons'][0]}\n" in printed
+    assert "warning: Training" not in printed
+    assert printed.rpartition("\nscore ")[2].count(" is better") + printed.count("It should be near") == 4
     export.main(["source=run", "out=sent"])
     for text in (printed, (run / "report.html").read_text(), Path("sent/README.md").read_text()):
-        assert "do NOT match" in text
+        assert "Training fell short" in text
         assert "so unlike the references" in text
 
 
 @pytest.mark.parametrize(
     ("reached", "is_ok", "words"),
-    [(0.02, True, "is as good as"), (0.04, True, "closes 95%"), (0.22, False, "closes 50%"), (0.5, False, "NO nearer")],
+    [
+        (0.02, True, "scores as well as"),
+        (0.04, True, "closes 95%"),
+        (0.22, False, "closes 50%"),
+        (0.5, False, "no nearer"),
+    ],
 )
 def test_a_pretrained_student_is_judged_beside_its_original(reached, is_ok, words):
     figures = [(10, 0.02, 4.0), (1, 0.42, 0.4), (1, 0.9, 0.5), (1, reached, 0.5)]
@@ -121,3 +130,18 @@ def test_a_pretrained_student_is_judged_beside_its_original(reached, is_ok, word
 def test_a_model_must_beat_a_frozen_frame(error, is_a_fault):
     replays = {"replay/error_1": 0.5, "replay/still_1": 0.1, "replay/error_16": error, "replay/still_16": 0.02}
     assert ("frozen" in verdict({"judge": 0.9}, {"judge": 0.1} | replays, {"judge": 0.0})["text"]) is is_a_fault
+
+
+@pytest.mark.parametrize(("gain", "is_a_fault"), [(-0.5, True), (3.0, False)])
+def test_whole_recordings_decide_that_where_they_were_scored(gain, is_a_fault):
+    best = {"judge": 0.1, "psnr_over_frozen": gain, "replay/error_4": 0.5, "replay/still_4": 0.1}
+    assert ("frozen" in verdict({"judge": 0.9}, best, {"judge": 0.0})["answer"]) is is_a_fault
+
+
+@pytest.mark.parametrize("name", ["precision", "coverage"])
+@pytest.mark.parametrize(("share", "is_a_fault"), [(0.01, True), (0.3, False)])
+def test_a_good_judge_does_not_excuse_samples_that_miss_the_real_ones(name, share, is_a_fault):
+    yardstick = [{"side": side, "scores": {"": {"judge": 1 / side, "patch_distance": 1}}} for side in (64, 32, 16, 8)]
+    best = {"judge": 0.02, "patch_distance": 0.01, name: share, f"stderr/{name}": 0.01}
+    said = verdict({"judge": 0.9}, best, {"judge": 0.0, name: 0.8}, yardstick)
+    assert (said["ok"], name in said["answer"]) == (not is_a_fault, is_a_fault)

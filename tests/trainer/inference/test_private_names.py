@@ -65,7 +65,7 @@ def test_a_verdict_on_one_caption_does_not_name_it_in_the_card(run):
     summary["by_caption"] = {"Anna Kowalski": {}}
     summary["verdict"]["text"] = 'those of "Anna Kowalski" are far'
     write_card(Path(shutil.copytree(run / "export/best", "sent")), summary)
-    assert "those of an unlisted caption are far" in Path("sent/README.md").read_text()
+    assert "of an unlisted caption are far" in Path("sent/README.md").read_text()
 
 
 def test_an_older_run_is_exported_without_its_names_and_gains_aliases_when_it_resumes():
