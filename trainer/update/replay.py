@@ -161,14 +161,12 @@ class Pipeline:
         """
         calls, graph = Counter[int](), list[Tensor]()
 
-        def generator(
-            latents: Tensor, timestep: Tensor, cache: KVCache, *, write: bool = False, **inputs: Any
-        ) -> Tensor:
+        def generator(latents: Tensor, timestep: Tensor, cache: KVCache, **named: Any) -> Tensor:
             calls[cache.position] += 1
             steps = self.maker.schedule.steps(cache.position == 0, exit_index)
-            is_last = not write and calls[cache.position] == len(steps)
+            is_last = not named.get("write") and calls[cache.position] == len(steps)
             with torch.set_grad_enabled(is_last):
-                output = self.student(latents, timestep, cache, write=write, **inputs)
+                output = self.student(latents, timestep, cache, **named)
             if is_last:
                 graph.append(output)
             return output
