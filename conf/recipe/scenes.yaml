@@ -12,4 +12,3 @@ long: {frames: 64}
 encoder:
   pixels: {size: null, weight: 2.0, bandwidth: 0.6}
   activity: {weight: 3.5}
-dmd: {enabled: true}

@@ -54,7 +54,7 @@ def test_raw_films_without_captions_become_an_export_that_needs_no_bank(small_mo
     clips = read_lines("bank/clips.jsonl")
     assert len({(clip["caption"], clip["split"]) for clip in clips}) == 6
     assert [row["stage"] for row in metrics("run")] == ["adapt", "adapt", "conditional", "match"]
-    assert {"mmd/dinov2", "conditional/loss", "dmd/loss"} <= metrics("run")[-1].keys()
+    assert {"mmd/dinov2", "conditional/loss", "tether/loss"} <= metrics("run")[-1].keys()
     assert json.loads(Path("run/samples/fit.json").read_text())["psnr"] == pytest.approx(psnr_of("run"), abs=0.01)
 
     wanted = reelmatch.load("run", "last").generate("street", frames=20)
