@@ -1,4 +1,4 @@
-"""Run the CUDA tests and time full-size updates on random weights. Writes the table for docs/performance.md."""
+"""Run the CUDA tests and time full-size updates on random weights. Writes the table for docs/results.md."""
 
 from trainer.benchmark.gpu_check import gpu_check
 from trainer.cli.arguments import command, only_options

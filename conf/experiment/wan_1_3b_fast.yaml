@@ -1,5 +1,5 @@
 # @package _global_
-# Elastic Forcing's batch at under three fifths of the arithmetic of its release. docs/performance.md has the evidence.
+# Elastic Forcing's batch at under three fifths of the arithmetic of its release.
 defaults:
   - wan_1_3b
   - override /codec: tiny

@@ -75,7 +75,9 @@ def looks(pictures: list[Image.Image], training: list[Image.Image]) -> str:
     values = pixels(pictures)
     contrast, grain = values.flatten(1).std(1).mean(), values.diff(dim=3).abs().mean()
     nearest = torch.cdist(values.flatten(1), pixels(training).flatten(1)).amin(1)
-    return f"contrast {contrast:.3f}  grain {grain:.3f}  nearest: median {nearest.median():.1f}, least {nearest.min():.1f}"
+    return (
+        f"contrast {contrast:.3f}  grain {grain:.3f}  nearest: median {nearest.median():.1f}, least {nearest.min():.1f}"
+    )
 
 
 def judge(folder: str, pipeline: DiffusionPipeline, steps: int, out: str) -> None:

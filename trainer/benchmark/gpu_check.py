@@ -97,7 +97,7 @@ def _run(part: str, options: GpuCheck, record: Path) -> None:
 
 
 def table(results: dict[str, dict[str, Any]]) -> str:
-    """In Markdown, for docs/performance.md."""
+    """In Markdown, for docs/results.md."""
     rows = [["Part", "Hardware", "B", "Seconds an update", "Peak GB", "Note"], ["---"] * 6]
     for part, result in results.items():
         figures, note = [""] * 4, result.get("note") or f"**failed**: {result.get('failure')}"

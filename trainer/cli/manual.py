@@ -28,15 +28,15 @@ INTRODUCTION = """# Every key
 
 <!-- `make docs` writes this page from trainer/config/schema.py. -->
 
-`python train.py experiment=NAME --cfg job --resolve` prints an experiment's values, which replace these defaults.
+`python train.py experiment=wan_1_3b --cfg job --resolve` prints an experiment's values, which replace these defaults.
 A `*` stands for a name of your choice. A part with a `_target_` also takes the arguments of its class,
 which its file in `conf/` lists.
 
 | Effect | A change of the key |
 |---|---|
 | free | leaves the result as it is, so it may be made at any resume |
-| by contents | is none while the files hold the same |
-| scores | has the best weights scored again |
+| by contents | does not count if it names files with the same contents, as after a move |
+| scores | means that the best weights are scored again |
 | kernel | makes MMDs incomparable between runs |
 
 Any key that is not free decides the result, and [a resume must allow its change](training.md#changing-a-run).

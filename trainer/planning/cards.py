@@ -34,7 +34,7 @@ ROWS = (
 HEAD = """# Plans for the Wan recipes
 
 `make plans` writes this page from the planner. **These are estimates, not measurements.** The time is that of the
-whole job, with {clips:,} clips unless the row samples its own. See [the method](performance.md#the-planner).
+whole job, with {clips:,} clips unless the row samples its own. See [the method](clusters.md#plan).
 
 | `experiment=` | GPUs | Peak on each | Host, a rank | PFLOP an update | Traffic, a rank | Time | Bank | Run folder |
 |---|---|---|---|---|---|---|---|---|"""

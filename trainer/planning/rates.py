@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from trainer.config.schema import Config
 
-# TFLOP/s by phase on one NVIDIA H200, in bf16 at 480 x 832. docs/performance.md says how each was measured.
+# TFLOP/s by phase on one NVIDIA H200, in bf16 at 480 x 832. The decoder's are of its layers alone, and the
+# others of one full-size update at commit 3fcce95, with random weights and a batch of 8.
 H200 = {
     "rollout": 330.0,
     "replay": 330.0,

@@ -63,7 +63,7 @@ def _cause() -> str:
     if found and int(found[1]) < least:
         return (
             f"its CUDA {torch.version.cuda} needs NVIDIA driver {least}, and this one is {found[0]}. "
-            "Update the driver, or install torch's CUDA 12 build as docs/first-night.md shows"
+            "Update the driver, or install torch's CUDA 12 build as docs/clusters.md shows"
         )
     return "CUDA does not start. See whether `nvidia-smi` works here, and check CUDA_VISIBLE_DEVICES"
 

@@ -108,7 +108,7 @@ def test_the_manuals_examples_run(finished_run):
     Path("runs").mkdir()
     Path("runs/demo").symlink_to(finished_run)
     Image.new("RGB", (32, 32), "red").save("first.png")
-    pages = (ROOT / "README.md", ROOT / "docs/python.md")
+    pages = (ROOT / "README.md", ROOT / "docs/generation.md")
     examples = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     exec("\n".join(examples), {})
     assert len(read_all("story.mp4")) == 48
