@@ -85,8 +85,13 @@ def _said(is_ok: bool, answer: str, reasons: Sequence[str], grade: str, table: l
     return {"ok": is_ok, "answer": answer, "reasons": sentences, "text": text, "grade": grade, "table": table}
 
 
+def _started_frozen(initial: ScoreMap) -> bool:
+    """A student that starts by repeating a given picture looks real from the first."""
+    return PICTURE + "jump" in initial and any(_motion_fault(initial.get("motion"), 1.0, ""))
+
+
 def _progress(name: str, initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> str:
-    start = f"went from {rounded(initial, name)} to" if name in initial else "is"
+    start = f"went from {rounded(initial, name)} to" if name in initial and not _started_frozen(initial) else "is"
     real = f", and real clips score {rounded(floor, name)}" if name in floor else ""
     return f"{OUTSIDE[name]}, for which lower is better, {start} {rounded(best, name)}{real}"
 
@@ -173,11 +178,9 @@ def _faults(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> Iterator[str]
     yield from _prediction_faults(best)
     yield from _motion_fault(best.get("motion"), floor.get("motion", 1.0), "")
     yield from _motion_fault(best.get(LAST + "motion"), floor.get("motion", 1.0), ", at their end,")
-    # A student that starts by repeating a given picture looks real from the first.
-    started_frozen = PICTURE + "jump" in initial and any(_motion_fault(initial.get("motion"), 1.0, ""))
     for name, label in OUTSIDE.items():
         is_unreal = name in best and best[name] - max(floor.get(name, 0.0), 0.0) > _noise(name, best, floor)
-        if is_unreal and not started_frozen and best[name] >= initial.get(name, math.inf):
+        if is_unreal and not _started_frozen(initial) and best[name] >= initial.get(name, math.inf):
             yield f"by {label} the samples are no nearer to real ones than they were at the start"
     for name, fault in (("precision", "few samples look like real ones"), ("coverage", "the samples lack variety")):
         if name in best and best[name] + _noise(name, best) < LEAST_NEIGHBOURS * floor.get(name, 0.0):

@@ -8,6 +8,7 @@ from typing import Any
 from trainer.tracking.goals import BY_HORIZON, is_share
 
 MOST_DIGITS = 4
+ROUNDING = 1e-6  # a score below this is fp32's noise
 
 
 def number(value: object) -> str:
@@ -34,7 +35,12 @@ def interval(value: float, error: float | None, *, of_a_share: bool = False) -> 
 
 
 def with_error(scores: Mapping[str, float], name: str) -> str:
-    return interval(scores[name], scores.get(f"stderr/{name}"), of_a_share=is_share(name)) if name in scores else ""
+    if name not in scores:
+        return ""
+    value, error = scores[name], scores.get(f"stderr/{name}")
+    if abs(value) + (error or 0) < ROUNDING:
+        return "0"
+    return interval(value, error, of_a_share=is_share(name))
 
 
 def rounded(scores: Mapping[str, float], name: str) -> str:

@@ -145,3 +145,10 @@ def test_a_good_judge_does_not_excuse_samples_that_miss_the_real_ones(name, shar
     best = {"judge": 0.02, "patch_distance": 0.01, name: share, f"stderr/{name}": 0.01}
     said = verdict({"judge": 0.9}, best, {"judge": 0.0, name: 0.8}, yardstick)
     assert (said["ok"], name in said["answer"]) == (not is_a_fault, is_a_fault)
+
+
+def test_a_start_that_only_repeats_its_picture_is_no_yardstick():
+    frozen = {"judge": 0.002, "motion": 0.0, "picture/jump": 0.0}
+    said = verdict(frozen, {"judge": 0.065, "motion": 1.0}, {"judge": 0.0})["text"]
+    assert "is 0.065" in said
+    assert "no nearer" not in said

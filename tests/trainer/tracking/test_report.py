@@ -54,3 +54,7 @@ def test_nothing_is_cut_off_on_a_phone(finished_run):
             page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
             is_cut = "one => one.scrollWidth > one.clientWidth"
             assert not page.evaluate(f"[...document.querySelectorAll('html, .wide')].some({is_cut})")
+
+
+def test_rounding_noise_is_shown_as_0():
+    assert with_error({"motion": 2.19e-07, "stderr/motion": 7e-09}, "motion") == "0"
