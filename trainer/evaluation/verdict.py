@@ -183,7 +183,8 @@ def _faults(initial: ScoreMap, best: ScoreMap, floor: ScoreMap) -> Iterator[str]
         if is_unreal and not _started_frozen(initial) and best[name] >= initial.get(name, math.inf):
             yield f"by {label} the samples are no nearer to real ones than they were at the start"
     for name, fault in (("precision", "few samples look like real ones"), ("coverage", "the samples lack variety")):
-        if name in best and best[name] + _noise(name, best) < LEAST_NEIGHBOURS * floor.get(name, 0.0):
+        least = LEAST_NEIGHBOURS * (floor.get(name, 0.0) - _noise(name, floor))
+        if name in best and best[name] + _noise(name, best) < least:
             yield f"{fault}, with a {name} of {rounded(best, name)} where real clips have {rounded(floor, name)}"
     for name, share in best.items():
         where, is_shapes, what = name.rpartition("shapes/")

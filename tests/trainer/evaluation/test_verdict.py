@@ -152,3 +152,9 @@ def test_a_start_that_only_repeats_its_picture_is_no_yardstick():
     said = verdict(frozen, {"judge": 0.065, "motion": 1.0}, {"judge": 0.0})["text"]
     assert "is 0.065" in said
     assert "no nearer" not in said
+
+
+@pytest.mark.parametrize(("real", "is_a_fault"), [(0.02, False), (0.5, True)])
+def test_no_coverage_is_a_fault_only_where_real_clips_surely_have_some(real, is_a_fault):
+    floor = {"judge": 0.0, "coverage": real, "stderr/coverage": 0.02}
+    assert ("variety" in verdict({"judge": 0.9}, {"judge": 0.1, "coverage": 0.0}, floor)["text"]) is is_a_fault
