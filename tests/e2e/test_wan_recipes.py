@@ -1,5 +1,7 @@
 """The published recipes on small random models in the hub's layout, with only sizes and paths overridden."""
 
+import html
+import json
 import shutil
 from pathlib import Path
 
@@ -279,7 +281,9 @@ def test_the_pilot_makes_its_references_and_ends_with_both_videos_and_a_verdict(
         2 * Path("prompts.txt").read_text().splitlines()
     )
     assert all(Path("run/samples", kind, "00.mp4").is_file() for kind in ("reference", "initial", "best"))
-    assert "The best weights" in Path("run/report.html").read_text()
+    answer = json.loads(Path("run/summary.json").read_text())["verdict"]["answer"]
+    assert answer.startswith("Training")
+    assert answer in html.unescape(Path("run/report.html").read_text())
 
 
 def test_self_forcing_needs_only_prompts(small_models, sizes):

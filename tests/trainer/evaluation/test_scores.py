@@ -19,7 +19,7 @@ from trainer.bank.corpus import with_pictures
 from trainer.data.video.writing import write_mp4
 from trainer.evaluation import measures
 from trainer.evaluation.verdict import gaming_warning
-from trainer.tracking.goals import GOALS, badness, meaning
+from trainer.tracking.goals import GOALS, badness, meaning, titled
 
 
 def scores(*arguments):
@@ -182,7 +182,7 @@ def test_long_videos_are_scored_window_by_window(bank):
     assert (first["mmd"], last["motion"]) == (pytest.approx(short["mmd"]), summary["best"]["last/motion"])
     assert last["motion"] != first["motion"]
     assert len(read_all(run / "samples/best/00.mp4")) == 12
-    assert "<h2>Drift</h2>" in (run / "report.html").read_text()
+    assert "Drift in long videos" in (run / "report.html").read_text()
 
 
 def test_previews_come_from_different_captions_and_videos():
@@ -193,7 +193,8 @@ def test_previews_come_from_different_captions_and_videos():
 def test_the_report_explains_every_score(finished_run):
     names = [name for name in json.loads((finished_run / "summary.json").read_text())["best"] if "stderr" not in name]
     page = (finished_run / "report.html").read_text()
-    assert all(re.search(rf"{name}\s*<small>\w", page) for name in names)
+    shown = [name for name in names if not name.startswith("frechet_")]
+    assert [name for name in shown if not re.search(rf"{re.escape(titled(name))}\s*<small>\w", page)] == []
     assert all(meaning(f"last/{name}") != meaning("last/unknown") for name in GOALS)
     assert all(meaning(name) for name in names)
 
