@@ -151,14 +151,14 @@ def test_windows_cross_neither_a_cut_nor_the_split():
     assert len(set(shown.values())) == 2
 
 
-def test_clips_that_all_move_alike_make_a_bank_with_a_warning(capsys):
+def test_clips_that_all_move_alike_make_a_bank_that_says_so(capsys):
     for take in range(6):
         Path(f"films/{take}").mkdir(parents=True)
         for number, frame in enumerate(grey_ramp(4)):
             Image.fromarray(frame + 10 * take).save(f"films/{take}/{number}.png")
     prepare.main(OWN)
     assert len(read_lines("bank/clips.jsonl")) == 6
-    assert "warning: An encoder gives every clip the same features" in capsys.readouterr().out
+    assert "An encoder gives every clip the same features" in capsys.readouterr().out
 
 
 def test_clips_of_just_the_trained_length_are_curated_too():

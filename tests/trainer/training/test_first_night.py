@@ -146,7 +146,7 @@ def test_the_time_limit_writes_the_results_and_report_rebuilds_them(bank, monkey
         patch.setattr(StopRequests, "check", after_two_updates)
         train_smoke("run", bank)
     page = Path("run/report.html").read_text()
-    assert "2 updates so far; the run is stopped" in page
+    assert "the weights of update 2, the last that was scored. The run is stopped" in page
     assert page.count("data:video/mp4") == 6
     assert_identical(exported("run"), exported(train_smoke("two", bank, "train.updates=2")))
 
