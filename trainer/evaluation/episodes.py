@@ -20,7 +20,7 @@ MOST_FRAMES = 257  # of a recording: one that is given, and a horizon of 256
 
 
 @dataclass(frozen=True)
-class Episode:
+class HeldOutEpisode:
     clip: Clip  # with all the frames of its recording or shot
     condition: Condition
 
@@ -30,20 +30,22 @@ def given_frames(has_controls: bool, time_stride: int) -> int:
     return 1 if has_controls else 1 + time_stride
 
 
-def held_out_episodes(config: Config, held_out: BankCorpus, train: Sequence[Clip], time_stride: int) -> list[Episode]:
+def held_out_episodes(
+    config: Config, held_out: BankCorpus, train: Sequence[Clip], time_stride: int
+) -> list[HeldOutEpisode]:
     """The first `eval.episodes`. They are read from the videos, so a bank without those has none."""
     if not config.eval.episodes or config.input:
         return []
     signals, trained_on = config.controls.signals, {(clip.recording, clip.shot) for clip in train}
     places = {clip.id: place for place, clip in enumerate(held_out.clips)}
     usable = [clip for clip in held_out.clips if clip.frames and not clip.crop]
-    episodes: list[Episode] = []
+    episodes: list[HeldOutEpisode] = []
     for clips in grouped(usable, lambda clip: (clip.recording, clip.shot, clip.caption)):
         clip = _joined(clips, config.video, ends_at_last_clip=(clips[0].recording, clips[0].shot) in trained_on)
         if len(episodes) < config.eval.episodes and len(clip.frames) > given_frames(bool(signals), time_stride):
             tracks = {CONTROLS: Steering(signals, time_stride, len(clip.frames)).track(clip)} if signals else {}
             (condition,) = held_out.captions.take([places[clip.id]])
-            episodes.append(Episode(clip, replace(condition, tracks=tracks)))
+            episodes.append(HeldOutEpisode(clip, replace(condition, tracks=tracks)))
     return episodes
 
 
@@ -66,7 +68,7 @@ def _joined(clips: Sequence[Clip], video: Video, ends_at_last_clip: bool) -> Cli
 
 @torch.no_grad()
 def episode_scores(
-    maker: VideoMaker, codec: Codec, video: Video, episode: Episode, seed: int, frames: int
+    maker: VideoMaker, codec: Codec, video: Video, episode: HeldOutEpisode, seed: int, frames: int
 ) -> dict[str, float]:
     """Against the recording's own pixels. It makes that many `frames`, since all ranks must make the same calls."""
     real = next(read_cuts(Path(episode.clip.source), [episode.clip.cut], video))

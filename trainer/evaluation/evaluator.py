@@ -18,7 +18,7 @@ from trainer.config.schema import Eval, Video
 from trainer.data.draws import batches
 from trainer.data.video.reading import to_frames
 from trainer.data.video.writing import write_video
-from trainer.evaluation.episodes import Episode, episode_scores
+from trainer.evaluation.episodes import HeldOutEpisode, episode_scores
 from trainer.evaluation.fidelity import averaged
 from trainer.evaluation.replays import replay_errors, replay_scores
 from trainer.evaluation.scores import Population, Scorer, Scores
@@ -49,7 +49,7 @@ class Evaluator:
     last_window: int  # the latent frame where it starts
     own_previews: Texts | None
     reads_shapes: bool  # the references are of the demo's task
-    episodes: Sequence[Episode]  # that are predicted whole, on fresh noise
+    episodes: Sequence[HeldOutEpisode]  # that are predicted whole, on fresh noise
 
     @property
     def videos(self) -> int:
