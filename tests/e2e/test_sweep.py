@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -76,7 +77,7 @@ def test_a_local_sweep_runs_what_is_unfinished_and_compare_ranks_it(bank, capsys
     ]
     page = Path("my sweep/compare.html").read_text()
     assert page.split("<figure>")[1].count("<video") == 1 + len(groups)  # the real clip too
-    assert "#1 optimizer.lr=0.003 ranks first by mmd" in page
+    assert re.search("<h1.*#1 optimizer.lr=0.003 leads .* but one seed cannot tell a lead from noise", page)
     assert "(one seed)" in page
     assert Path("my sweep/compare.png").stat().st_size > 1000
 

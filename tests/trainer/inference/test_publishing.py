@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 from scripts import evaluate, export
 from tests.helpers import assert_identical, exported, refusal, relative_error, train_smoke
+from trainer.tracking.text import with_error
 
 
 def test_an_export_has_a_card_and_no_local_path_and_opens_elsewhere(finished_run, tmp_path_factory, monkeypatch):
@@ -24,9 +25,8 @@ def test_an_export_has_a_card_and_no_local_path_and_opens_elsewhere(finished_run
     for place in ("folder", finished_run / "export/best"):
         card = ModelCard.load(Path(place, "README.md"))
         assert card.data.pipeline_tag == "text-to-video"
-        assert all(
-            part in card.text for part in ("reelmatch.load", "optimizer.lr: 0.001", f"{summary['best']['mmd']:.3g}")
-        )
+        for part in ("reelmatch.load", "optimizer.lr: 0.001", with_error(summary["best"], "patch_distance")):
+            assert part in card.text
     assert "## Scores" not in (finished_run / "export/ema/README.md").read_text()
     monkeypatch.setenv("XDG_STATE_HOME", "another user")
     assert (reelmatch.load("folder").generate("a cat") == reelmatch.load("a.safetensors").generate("a cat")).all()

@@ -26,7 +26,7 @@ def test_a_checkpoint_resumes_on_its_bank(capsys):
     before = saved_tensors("run")
     assert {name.split("/")[0] for name in before} == {"weights", "first_moments", "second_moments", "ema", "best"}
     train.main([*SETTINGS, "train.updates=4"])
-    assert "a new data.cache decodes the clips afresh" in capsys.readouterr().out
+    assert "A new data.cache decodes the clips afresh" in capsys.readouterr().out
     rows = metrics("run")
     assert [row["update"] for row in rows] == [1, 2, 3, 4]
     assert {name: rows[3][name] for name in NEXT} == pytest.approx(NEXT, rel=1e-3)

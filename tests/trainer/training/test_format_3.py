@@ -31,7 +31,7 @@ def _copies(_isolated):
         ("steered", "steered", [*SETTINGS, *STEERED, "run.dir=steered"]),
         ("steered", "steered", ["resume=steered", "data.cache=steered_bank"]),
         ("scenes", "scenes", [*SETTINGS, *SCENES, "run.dir=scenes"]),
-        ("new", "scenes", [*SETTINGS, *SCENES, "run.dir=new"]),
+        ("new", "scenes", [*SETTINGS, *SCENES, "run.dir=new", "dmd.enabled=true"]),  # that release's default
     ],
 )
 def test_a_run_goes_on_along_the_curve_of_its_release(run, curve, command):
