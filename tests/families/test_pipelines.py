@@ -141,7 +141,10 @@ def test_a_run_reports_the_original_beside_the_student_and_names_no_folder(pipel
     ]
     assert all(row["seconds"] > 0 and "patch_distance" in row["scores"] for row in rows)
     assert ("motion" in rows[-1]["scores"]) == (family not in ("ddpm", "stable_diffusion"))
-    assert "original, 2 steps" in (run / "report.html").read_text()
+    report = (run / "report.html").read_text()
+    assert "original, 2 steps" in report
+    assert "<small>references</small>" in report
+    assert "<small>real</small>" not in report
     assert "licence as apache-2.0" in (run / "export/best/README.md").read_text()
     for file in (run / "export").rglob("*"):
         assert file.is_dir() or str(pipelines).encode() not in file.read_bytes(), file

@@ -80,7 +80,9 @@ def write_page(folder: RunFolder, config: Config, summary: Mapping[str, Any], co
         f"original, {steps_text(config.original.steps)}": FULL,
         f"original, {steps_text(len(config.sampler.levels))}": FEW,
     }
-    shown_beside = {"real": "reference", **(originals if summary.get("comparison") else {}), **columns}
+    # Without data, the references are a model's own samples, which must not be called real.
+    references = "references" if config.sampled_model and not config.data.sets else "real"
+    shown_beside = {references: "reference", **(originals if summary.get("comparison") else {}), **columns}
     for index in range(len(notes) or config.eval.previews):
         files, ends = (_files(place, one, f"{index:02d}{config.video.suffix}") for one in (shown_beside, stages))
         readable = {title: video for title, file in files.items() if (video := _frames(file, config)) is not None}
