@@ -209,11 +209,7 @@ class Blueprint:
             raise UserError(fault)
         if self.family and not self.family.reads_text and self.config.data.prompts:
             raise UserError(f"{self.config.pretrained} reads no text, so data.prompts would do nothing. Leave it out.")
-        if (
-            self.config.data.prompts
-            and not self.makes_videos
-            and (self.config.data.sets or not self.config.sampled_model)
-        ):
+        if self.config.data.prompts and not self.makes_videos and not self.config.asks_for_samples:
             raise UserError("With loss.enabled=false no video is made from data.prompts. Leave one of the two out.")
 
     @cached_property

@@ -149,9 +149,7 @@ def uses_bank_alone(config: Config, bank: Bank) -> bool:
 
 def needs_samples(config: Config) -> bool:
     """Whether the references are a pipeline's own samples."""
-    return bool(config.sampled_model) and not (
-        config.data.sets or holds_own_clips(config, Bank(Path(config.data.cache)))
-    )
+    return config.asks_for_samples and not holds_own_clips(config, Bank(Path(config.data.cache)))
 
 
 def holds_own_clips(config: Config, bank: Bank) -> bool:

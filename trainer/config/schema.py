@@ -547,11 +547,16 @@ class Config(Settings):
         return self.pretrained or (self.wan if self.data.prompts and not (self.data.shapes or self.data.sets) else None)
 
     @property
+    def asks_for_samples(self) -> bool:
+        """Whether there is a pipeline to make the references, and no clips are named."""
+        return bool(self.sampled_model) and not self.data.sets
+
+    @property
     def training_prompts(self) -> str | None:
         """Where a video must have a clip's caption, data.prompts only makes the references, and those bring it."""
         is_matched = self.loss.references == "matched" and self.loss.monte_carlo_share != 0
         needs_captions = self.picture.share or (self.loss.enabled and (is_matched or self.loss.prompt_aware))
-        return None if needs_captions and self.sampled_model and not self.data.sets else self.data.prompts
+        return None if needs_captions and self.asks_for_samples else self.data.prompts
 
     @property
     def components(self) -> dict[str, Component]:

@@ -81,7 +81,7 @@ def write_page(folder: RunFolder, config: Config, summary: Mapping[str, Any], co
         f"original, {steps_text(len(config.sampler.levels))}": FEW,
     }
     # Without data, the references are a model's own samples, which must not be called real.
-    references = "references" if config.sampled_model and not config.data.sets else "real"
+    references = "references" if config.asks_for_samples else "real"
     shown_beside = {references: "reference", **(originals if summary.get("comparison") else {}), **columns}
     for index in range(len(notes) or config.eval.previews):
         files, ends = (_files(place, one, f"{index:02d}{config.video.suffix}") for one in (shown_beside, stages))
