@@ -36,6 +36,7 @@ class KVCache:
         self.position = 0  # latent frames written so far
         self.text_states: dict[int, tuple[Tensor, Tensor]] = {}
         self.latents: dict[int, Tensor] = {}  # by position, for a generator that reads the frames themselves
+        self.found: tuple[Tensor, ...] = ()  # what that generator has found in them, such as objects
         self.controls: list[Tensor] = []  # the newest first, for one that reads those of earlier frames
         self._buffers: dict[int, list[Tensor]] = {}
         self._sink_keys: dict[int, Tensor] = {}  # as written; rotating the buffer again and again would round them away
@@ -69,6 +70,7 @@ class KVCache:
         other.repeats = Repeats(first[:1], first) if count > 1 else None
         other.text_states = {layer: (shared(k, count), shared(v, count)) for layer, (k, v) in self.text_states.items()}
         other.latents = {place: shared(latents, count) for place, latents in self.latents.items()}
+        other.found = tuple(shared(one, count) for one in self.found)
         other.controls = [shared(row, count) for row in self.controls]
         other._sink_keys = {layer: shared(keys, count) for layer, keys in self._sink_keys.items()}
         other._buffers = {layer: [shared(one, count).clone() for one in own] for layer, own in self._buffers.items()}
@@ -76,7 +78,8 @@ class KVCache:
 
     @property
     def nbytes(self) -> int:
-        held = [*self._buffers.values(), *self.text_states.values(), self.latents.values(), self._sink_keys.values()]
+        held = [*self._buffers.values(), *self.text_states.values()]
+        held += [self.latents.values(), self.found, self._sink_keys.values()]
         return self.text.nbytes + sum(tensor.nbytes for own in held for tensor in own)
 
     def chunks(self, frames: int) -> list[int]:

@@ -184,7 +184,7 @@ def energy(samples, real):
         return ((x - y).square().mean(1) + 1e-6).sqrt().mean()
 
     pairs = [distance(x, y) for i, x in enumerate(samples) for j, y in enumerate(samples) if i != j]
-    return 2 * sum(distance(x, real) for x in samples) / len(samples) - sum(pairs) / len(pairs)
+    return 2 * sum(distance(x, real) for x in samples) / len(samples) - sum(pairs) / max(1, len(pairs))
 
 
 def conditional_gradient(objective, update):

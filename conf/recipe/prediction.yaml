@@ -19,22 +19,23 @@ objective:
     _target_: trainer.objectives.conditional.ConditionalMatching
     spaces: [latents]
     patch: 4
-    pasts: 24
-    rollouts: 1
+    pasts: 16
+    rollouts: 2
+    past_skip: 0.5
   conditional:
     _target_: trainer.objectives.conditional.ConditionalMatching
     spaces: [latents]
     patch: 4
-    pasts: 6
+    pasts: 4
     rollouts: 2
-    chunks: 3
+    chunks: 4
   long_rollouts:
     _target_: trainer.objectives.conditional.ConditionalMatching
     spaces: [latents]
     patch: 4
-    pasts: 3
+    pasts: 2
     rollouts: 2
-    chunks: 10
+    chunks: 12
   first_frames:
     _target_: trainer.objectives.chunk_flow.ChunkFlow
     chunks: 4
@@ -42,15 +43,15 @@ objective:
     weight: 0.1
 adapt:
   objectives: [next_frame, first_frames]
-  updates: 600
+  updates: 1400
   optimizer: {lr: 5.0e-3, final_lr: 4.0e-3}
 stage:
   conditional:
     after: adapt
     objectives: [conditional, first_frames]
-    updates: 1000
+    updates: 900
     optimizer: {lr: 4.0e-3, final_lr: 1.5e-3}
-match: {updates: 300, objectives: [long_rollouts, first_frames]}
+match: {updates: 500, objectives: [long_rollouts, first_frames]}
 optimizer:
   lr: 1.5e-3
   matrices: inner|outer|down|up\.|patch_embedding

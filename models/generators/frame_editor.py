@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.backbone import Architecture, Backbone, Sizes
-from models.generators.block_matching import SHIFTS, moved, shift_costs, smoothed
+from models.generators.layers import COUNT, REACH, STEPS, Layers, separated
 from models.kv_cache import KVCache
 from models.schedule import Schedule
 
@@ -16,7 +16,9 @@ COLOURS = 3
 GRID = 16  # patches down and across
 CONDITION = 64  # numbers that modulate the blocks
 CONTROL_HISTORY = 4  # rows, since a joint lags behind its target
-EDIT_GAIN, SHIFT_GAIN = 0.4, 1.6  # on the heads, so that one learning rate suits all the layers
+OPENING = 5  # frames, from which the sprites are cut
+EDIT_GAIN = 0.4  # on the heads, so that one learning rate suits the whole network
+INERTIA = 4.0  # the log odds, before training, of a sprite's last step against any other
 DETAIL = 0.15  # the deviation of what the network cannot draw, and so takes from a frame that has little noise
 PULL = 0.4  # of the first frame at the start of training, so that errors in what stays still die away
 LEAK = 0.1  # the slope of the output beyond black and white
@@ -26,8 +28,8 @@ class FrameEditor(Backbone):
     """Each pixel is a mix of the last frame, the video's first frame and new paint.
 
     So what stays still is copied and not recalled, and what was hidden for a while comes back from the first frame.
-    With controls, those paint a layer on top. Without any, the last frame is first moved as it has been moving, and
-    the noise decides where an object turns.
+    With controls, those paint a layer on top. Without any, the objects that move are cut out as sprites, the noise
+    decides each one's next step, and only what lies behind them is mixed.
     """
 
     description = "frame editor"
@@ -49,13 +51,12 @@ class FrameEditor(Backbone):
         self.down = nn.ModuleList([nn.Conv2d(fine, middle, 2, 2), nn.Conv2d(middle, coarse, 2, 2)])
         self.up = nn.ModuleList([nn.Conv2d(coarse, 4 * middle, 1), nn.Conv2d(middle, 4 * fine, 1)])
         self.edit_head = _head(fine, (COLOURS + 2) * area)
-        self.is_steered = controls > 0
+        self.is_steered = self.ignores_noise = controls > 0
         if self.is_steered:
             self.control_map = ControlMap(CONTROL_HISTORY * controls, fine)
             self.layer_head = _head(fine, (COLOURS + 1) * area)
         else:
-            self.motion_embedding = nn.Linear(SHIFTS, fine, bias=False)
-            self.shift_head = _head(fine, SHIFTS + 2)
+            self.sprite_motion = SpriteMotion()
 
     @classmethod
     def sizes(cls, architecture: Architecture) -> Sizes:
@@ -82,18 +83,21 @@ class FrameEditor(Backbone):
             return latents
         level = timestep.reshape(-1, 1, 1, 1).to(noisy.dtype) / 1000
         blank = torch.zeros_like(noisy)
-        first, before, last = (cache.latents.get(max(one, 0), blank) for one in (0, place - 2, place - 1))
+        first, last = (cache.latents.get(one, blank) for one in (0, place - 1))
         steering = noisy.new_empty(len(noisy), 0) if controls is None else _steering(cache, controls).to(noisy.dtype)
         kinds = noisy.new_tensor([place > 0, place > 1]).expand(len(noisy), -1)
         condition = torch.cat((steering, kinds, level.view(-1, 1)), 1)
         guess = noisy * ((1 - level) / ((1 - level) ** 2 + level**2))
-        seen = self._to_patches(2 * torch.cat((last, first - last, last - before, guess), 1))
-        hidden = self.patch_embedding(seen.flatten(3)) + self.place_embedding
         if self.is_steered:
+            before = cache.latents.get(max(place - 2, 0), blank)
+            hidden = self._embedded(last, first - last, last - before, guess)
             clean = self._steered(hidden, condition, steering, last, first)
         else:
-            dice = level * noisy.flatten(1)[:, None, None, :SHIFTS]
-            clean = self._unsteered(hidden, condition, dice, (before, last), first)
+            layers = _layers(cache) if place else separated([blank])
+            moved = self._moved(layers, kinds, noisy)
+            last, first = last - layers.drawn(layers.offsets), first - layers.drawn()
+            hidden = self._unet(self._embedded(moved.detach(), last, first, guess), condition)
+            clean = moved + self._to_pixels(self._edited(hidden, last, first))
         signal = (DETAIL * (1 - level)) ** 2
         clean = clean + (noisy - (1 - level) * clean) * (DETAIL**2 * (1 - level) / (signal + level**2))
         clean = torch.lerp(clean.clamp(-1, 1), clean, LEAK)
@@ -106,20 +110,16 @@ class FrameEditor(Backbone):
         paint, cover = layer.unflatten(3, (COLOURS + 1, -1)).split(COLOURS, 3)
         return self._to_pixels(torch.addcmul(paint, edited, 1 - cover))
 
-    def _unsteered(
-        self, hidden: Tensor, condition: Tensor, dice: Tensor, recent: tuple[Tensor, Tensor], first: Tensor
-    ) -> Tensor:
-        """All the patches of a frame share the `dice`, so that an object turns as a whole."""
-        before, last = recent
-        with torch.autocast(last.device.type, enabled=False):
-            costs = shift_costs(last, before, self.patch)
-        hidden = self._unet(hidden + self.motion_embedding(4 * (-costs).softmax(3)), condition)
-        choices = SHIFT_GAIN * self.shift_head(smoothed(hidden)).to(last.dtype)
-        preference, trust, spread = choices.split([SHIFTS, 1, 1], 3)
-        weights = (preference - (1 + trust / 4) * costs + (0.5 + spread) * dice).softmax(3)
-        with torch.autocast(last.device.type, enabled=False):
-            shifted = moved(last, weights)
-        return self._to_pixels(self._edited(hidden, shifted, first))
+    def _moved(self, layers: Layers, kinds: Tensor, noise: Tensor) -> Tensor:
+        """Each sprite takes one whole step, so it never blurs. The gradient passes straight through to the odds."""
+        chances = self.sprite_motion(layers, kinds).to(noise.dtype).softmax(3)
+        dice = torch.special.ndtr(noise.flatten(1)[:, : 2 * COUNT]).view(-1, COUNT, 2, 1)
+        steps = (chances.cumsum(3)[..., :-1] < dice).sum(3)
+        with torch.autocast(noise.device.type, enabled=False):
+            return layers.stepped(_one_hot(steps - REACH) + (chances - chances.detach()))
+
+    def _embedded(self, *pictures: Tensor) -> Tensor:
+        return self.patch_embedding(self._to_patches(2 * torch.cat(pictures, 1)).flatten(3)) + self.place_embedding
 
     def _edited(self, hidden: Tensor, last: Tensor, first: Tensor) -> Tensor:
         """The gates are linear, because a sigmoid that has learned to copy never opens again."""
@@ -165,6 +165,26 @@ class ControlMap(nn.Module):
         return self.outer(places.view(len(controls), GRID, GRID, -1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
+class SpriteMotion(nn.Module):
+    """The log odds of each sprite's next step along each axis, from its place and its last two steps."""
+
+    def __init__(self, hidden: int = 128) -> None:
+        super().__init__()
+        self.frequencies = nn.Linear(6, hidden // 2)
+        self.inner = nn.Sequential(
+            nn.Linear(hidden + 4 * STEPS + 8, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU()
+        )
+        self.head = _head(hidden, 2 * (STEPS + 1))
+
+    def forward(self, layers: Layers, kinds: Tensor) -> Tensor:
+        centres, steps = layers.centres(), layers.tracks.diff(dim=2)
+        lengths = torch.cat((centres, 2 * steps.flatten(2) / centres.new_tensor(layers.sprites.shape[3:] * 2)), 2)
+        angles = self.frequencies(8 * lengths)
+        known = (angles.sin(), angles.cos(), 4 * lengths, _one_hot(steps).flatten(2), kinds[:, None].expand_as(centres))
+        odds, inertia = self.head(self.inner(torch.cat(known, 2))).unflatten(2, (2, -1)).split(STEPS, 3)
+        return odds + (INERTIA + inertia) * _one_hot(steps[:, :, -1])
+
+
 class ResidualBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -179,17 +199,30 @@ class ResidualBlock(nn.Module):
 
 
 def _head(width: int, outputs: int) -> nn.Linear:
-    """It starts at zero, so an untrained student only carries on the motion that it sees."""
+    """It starts at zero, so an untrained student repeats what it sees."""
     head = nn.Linear(width, outputs)
     nn.init.zeros_(head.weight)
     nn.init.zeros_(head.bias)
     return head
 
 
+def _one_hot(steps: Tensor) -> Tensor:
+    return steps[..., None] == torch.arange(-REACH, REACH + 1, device=steps.device)
+
+
+def _layers(cache: KVCache) -> Layers:
+    if not cache.found:
+        cache.found = separated(list(cache.latents.values()))
+    return Layers(*cache.found)
+
+
 def _remember(cache: KVCache, frame: Tensor, controls: Tensor | None) -> None:
-    place = cache.position
-    cache.latents = {when: one for when, one in cache.latents.items() if when in (0, place - 1)}
-    cache.latents[place] = frame.clamp(-1, 1)
+    place, frame = cache.position, frame.clamp(-1, 1)
+    if controls is None:
+        cache.found = _layers(cache).followed(frame) if place >= OPENING else ()
+    if place >= OPENING:
+        cache.latents = {when: cache.latents[when] for when in (0, place - 1)}
+    cache.latents[place] = frame
     if controls is not None and place:  # nothing leads to a video's first frame
         cache.controls = [controls.flatten(1), *cache.controls[: CONTROL_HISTORY - 2]]
     cache.advance(1)

@@ -1,10 +1,10 @@
-import itertools
+import math
 
 import pytest
 import torch
 
-from models.generators.block_matching import REACH, SHIFTS, SIDE, moved, shift_costs
-from models.generators.frame_editor import FrameEditor
+from models.generators.frame_editor import INERTIA, FrameEditor
+from models.generators.layers import REACH, STEPS
 from models.rollout import Noise, Session
 from models.schedule import Schedule
 from tests.helpers import CPU
@@ -12,29 +12,48 @@ from tests.helpers import CPU
 SCHEDULE = Schedule(levels=(1.0,), chunk_frames=1, window=5, sink=1)
 
 
-def sprite_at(row, column, columns=64):
-    frame = torch.full((1, 3, 64, columns), -0.5)
+def sprite_at(row, column):
+    frame = torch.full((1, 3, 64, 64), -0.5)
     frame[0, :, row : row + 9, column : column + 9] = torch.rand(3, 9, 9, generator=torch.Generator().manual_seed(0))
     return frame
 
 
-@pytest.mark.parametrize("patch", [(4, 4), (4, 5)])
-@pytest.mark.parametrize("velocity", [(0, 0), (3, -4), (-1, 2)])
-def test_the_cheapest_shifts_carry_an_object_on_exactly(patch, velocity):
-    before, last, wanted = (sprite_at(25 + n * velocity[0], 30 + n * velocity[1], 16 * patch[1]) for n in range(3))
-    weights = torch.nn.functional.one_hot(shift_costs(last, before, patch).argmin(3), SHIFTS).float()
-    assert torch.allclose(moved(last, weights), wanted, atol=1e-5)
+def steps_taken(network, videos, frames):
+    """[videos, frames, 2], after five frames of a sprite that moves by (1, -1). It must stay what it was."""
+    session = Session(network, SCHEDULE, torch.zeros(videos, 1, 1), Noise(range(videos), (3, 1, 64, 64), CPU), 100)
+    given = torch.stack([sprite_at(20 + place, 40 - place) for place in range(5)], 2)
+    session.observe(given.expand(videos, -1, -1, -1, -1), {})
+    corners = [torch.tensor([[24, 36]] * videos)]
+    for _ in range(frames):
+        made = session.step({}).clean[:, :, 0]
+        corners.append(torch.stack([(frame[0] > -0.25).nonzero()[0] for frame in made]))
+        assert torch.allclose(made, torch.cat([sprite_at(*corner) for corner in corners[-1]]), atol=1e-4)
+    return torch.stack(corners, 1).diff(dim=1)
 
 
-def test_moving_is_a_sum_of_shifted_frames():
-    torch.manual_seed(0)
-    frames, weights = torch.randn(2, 3, 12, 15).double(), torch.randn(2, 3, 3, SHIFTS).double().softmax(3)
-    ground = frames[:, :, ::4, ::5].flatten(2).median(2).values[..., None, None]
-    wanted = torch.zeros(2, 3, 12 + 2 * REACH, 15 + 2 * REACH).double()
-    for shift, (down, across) in enumerate(itertools.product(reversed(range(SIDE)), repeat=2)):
-        shares = weights[:, None, :, :, shift].repeat_interleave(4, 2).repeat_interleave(5, 3)
-        wanted[:, :, down : down + 12, across : across + 15] += shares * (frames - ground)
-    assert torch.allclose(moved(frames, weights), ground + wanted[:, :, REACH:-REACH, REACH:-REACH])
+def test_the_noise_picks_whole_steps_at_the_odds_that_the_network_gives():
+    steps = steps_taken(FrameEditor(widths=(4, 4, 4)), 100, 1)[:, 0]
+    chance = math.exp(INERTIA) / (math.exp(INERTIA) + STEPS - 1)
+    assert (steps == torch.tensor([1, -1])).double().mean() == pytest.approx(chance, abs=0.07)
+    assert steps.min() < -REACH / 2
+    assert steps.max() > REACH / 2
+
+
+def test_a_sprite_stays_sharp_however_often_it_is_moved():
+    network = FrameEditor(widths=(4, 4, 4))
+    with torch.no_grad():
+        network.sprite_motion.head.bias.view(2, -1)[:, -1] = 30  # more inertia
+    assert steps_taken(network, 1, 25).tolist() == [[[1, -1]] * 25]
+
+
+def test_branches_carry_on_the_sprites_of_their_session():
+    session = Session(
+        FrameEditor(widths=(4, 4, 4)), SCHEDULE, torch.zeros(1, 1, 1), Noise([0], (3, 1, 64, 64), CPU), 99
+    )
+    session.observe(torch.stack([sprite_at(20 + place, 20) for place in range(8)], 2), {})
+    branches = session.branched(2)
+    for _ in range(3):
+        assert torch.allclose(branches.step({}).clean, session.step({}).clean, atol=1e-5)
 
 
 def rollout(network, given, rows):

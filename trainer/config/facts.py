@@ -16,9 +16,8 @@ OF_A_PIPELINE = (
     *("generator.architecture", "codec._target_", "codec.architecture", "codec.time_stride", "codec.space_stride"),
     *("text_encoder.positions", "video.frames", "video.height", "video.width", "video.fps"),
 )
-PREDICTING = ("prediction", "steered_prediction")  # the recipes without controls, and with them
-PREDICTED_FRAMES, PREDICTED_SIDE = 16, 64  # of their clips
-# Whoever sets one of these is tuning the transformer, its codec or its MMD, which those recipes do not have.
+PREDICTED_FRAMES, PREDICTED_SIDE = 16, 64  # of the clips of the recipe `prediction`
+# Whoever sets one of these is tuning the transformer, its codec or its MMD, which that recipe does not have.
 OF_THE_TRANSFORMER = (
     *("generator", "codec", "text_encoder", "encoder", "loss", "long", "lora", "sampler", "dmd"),
     *("video.frames", "objective.frames", "objective.tether"),
@@ -59,7 +58,7 @@ class Facts:
             population=flat.get("batch.population"),
             are_own=recipe != "shapes",
             are_varied=recipe == "many_scenes",
-            are_novel=recipe in PREDICTING,
+            are_novel=recipe == "prediction",
             signals=flat.get("controls.signals"),
             rates=[(video.fps, video.frames)],
             aspect=video.width / video.height,
@@ -75,7 +74,7 @@ class Facts:
         if default != "few_scenes":
             return default, ""
         if self.are_novel and not _tunes_the_transformer(flat):
-            return PREDICTING[bool(self.signals)], "a fixed camera shows something new in each recording"
+            return "prediction", "a fixed camera shows something new in each recording"
         if self.signals:
             return "controls", "the clips have controls"
         if flat.get("generator.checkpoint") != "random":

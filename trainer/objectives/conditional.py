@@ -39,8 +39,11 @@ class ConditionalMatching(BatchLoss):
     ) -> None:
         """`spaces` are `latents` or entries. Encoders see whole clips, so with one a rollout runs to its clip's end.
 
-        A token of the latents is a square of `patch` places. One rollout is enough for a student that takes no noise.
+        A token of the latents is a square of `patch` places. A student that `ignores_noise` gets as many videos, but
+        each from a past of its own.
         """
+        if distance == "energy" and getattr(context.student.module, "ignores_noise", False):
+            pasts, rollouts = pasts * rollouts, 1
         super().__init__(context, pasts)
         maker = context.pipeline.maker
         self.rows = max(1, self.rows // rollouts)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from models.rollout import Noise
 from trainer.bank.corpus import LATENTS
-from trainer.networks.conditions import Condition, drawn
+from trainer.networks.conditions import CONTROLS, Condition, drawn
 from trainer.runtime.ranks import to_device
 from trainer.runtime.seeding import derive, random_state
 from trainer.update.objective import Context
@@ -29,7 +29,7 @@ class RealPasts:
     places: list[float]  # where in its clip each lies, from 0 to 1
     noises: list[float]  # on its past
     swap: float = 0.0  # the most of a past's picture that comes from other clips
-    skip: float = 0.0  # the share of the pasts that only repeat their first frame, so that the controls must be read
+    skip: float = 0.0  # the share of steered pasts that repeat their first frame, so that the controls must be read
 
     @classmethod
     def draw(
@@ -72,7 +72,8 @@ class RealPasts:
             given = self._patched(given, others, positions)
             if past >= (maker.schedule.window or math.inf):
                 sinks = self._exchanged(sinks, others, positions)
-        if past and self.skip:
+        conditions = corpus.captions.take(clips)
+        if past and self.skip and CONTROLS in conditions[0].tracks:
             is_skipped = torch.tensor([position < self.skip * len(self.clips) for position in positions])
             given = torch.where(is_skipped.view(-1, 1, 1, 1, 1), given[:, :, :1], given)
         if past and any(self.noises):
@@ -82,7 +83,7 @@ class RealPasts:
             given = torch.cat((sinks, given[:, :, sink:]), 2)
         conditions = [
             replace(one, given=own if past else None, tracks={name: rows[first:] for name, rows in one.tracks.items()})
-            for one, own, first in zip(corpus.captions.take(clips), given, firsts, strict=True)
+            for one, own, first in zip(conditions, given, firsts, strict=True)
         ]
         return conditions, to_device(latents[:, :, past:], maker.device)
 

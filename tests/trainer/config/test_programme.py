@@ -21,7 +21,6 @@ RECIPES = [
     ["experiment=footage", "recipe=many_scenes"],
     ["experiment=footage", "recipe=controls"],
     ["experiment=footage", "recipe=prediction"],
-    ["experiment=footage", "recipe=steered_prediction"],
     ["recipe=own_clips"],
 ]
 

@@ -1,4 +1,4 @@
-"""The frame editor's recipes: when they are chosen, their gradient, and their scores on whole recordings."""
+"""The frame editor's recipe: when it is chosen, its gradient, and its scores on whole recordings."""
 
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def recipe_of(*overrides):
 
 def test_it_is_chosen_for_many_recordings_that_each_show_a_fixed_camera_something_new():
     assert recipe_of(novel := tables("novel")) == "prediction"
-    assert recipe_of(tables("steered", steered=True), "effort=quick") == "steered_prediction"
+    assert recipe_of(tables("steered", steered=True), "effort=quick") == "prediction"
     assert recipe_of(tables("alike", kinds=4, steered=True)) == "controls"
     assert recipe_of(tables("few", 10)) == recipe_of(tables("short", frames=12)) == "few_scenes"
     for take in range(20):
@@ -68,15 +68,17 @@ def test_recordings_that_share_a_file_are_looked_at_one_by_one():
 def test_the_gradient_of_its_own_rollouts_equals_plain_autograd(steered, is_steered):
     settings = conditional("chunks:2,patch:4,past_skip:0.5,rollouts:2")
     step = shaken(smoke_step("bank", *steered[:is_steered], *FLOAT64, *EDITOR, *settings, "batch.micro=3"))
+    assert step.objectives[0].rollouts == (1 if is_steered else 2)
     found, wanted = raw_gradient(step), oracles.conditional_gradient(step.objectives[0], 1)[1]
     assert all(gradient.any() for gradient in wanted.values())
     assert relative_error(found, wanted) < 1e-8
 
 
-def test_a_skipped_past_only_repeats_its_first_frame(bank):
-    context = smoke_step(bank, *conditional()).objectives[0].context
+@pytest.mark.parametrize("is_steered", [False, True])
+def test_a_skipped_past_only_repeats_its_first_frame_and_needs_controls(steered, is_steered):
+    context = smoke_step("bank", *steered[:is_steered], *conditional()).objectives[0].context
     plain, skipped = (RealPasts.draw(context, 1, 4, 0.0, skip=share).take(range(4), 3, 1)[0] for share in (0.0, 0.5))
-    assert [bool((one.given == one.given[:, :1]).all()) for one in skipped] == [True, True, False, False]
+    assert [bool((one.given == one.given[:, :1]).all()) for one in skipped] == [is_steered, is_steered, False, False]
     assert all((a.given[:, 0] == b.given[:, 0]).all() for a, b in zip(plain, skipped, strict=True))
 
 
@@ -96,7 +98,7 @@ def test_an_episode_has_every_frame_of_its_recording_and_each_frames_controls():
 
 @pytest.mark.parametrize("is_steered", [False, True])
 def test_a_run_scores_whole_recordings_as_its_replays_do_and_its_sessions_fork(capsys, is_steered):
-    recipe = "recipe=steered_prediction" if is_steered else "recipe=prediction"
+    recipe = "recipe=prediction"
     train.main([tables("clips", 8, steered=is_steered), recipe, *SHORT, "+reward.red={_target_:my_parts.Red,weight:1}"])
     summary, model, given = read_json(Path("run/summary.json")), reelmatch.load("run"), 1 if is_steered else 2
     if is_steered:  # untrained, it only freezes the picture
