@@ -145,6 +145,7 @@ def test_a_run_reports_the_original_beside_the_student_and_names_no_folder(pipel
     assert "original, 2 steps" in report
     assert "<small>references</small>" in report
     assert "<small>real</small>" not in report
+    assert "no score compares with real data" in report
     assert "licence as apache-2.0" in (run / "export/best/README.md").read_text()
     for file in (run / "export").rglob("*"):
         assert file.is_dir() or str(pipelines).encode() not in file.read_bytes(), file

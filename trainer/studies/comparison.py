@@ -247,7 +247,7 @@ class ArmsCompared:
             notes = read_json(samples / "previews.json") if (samples / "previews.json").is_file() else []
             for place, note in enumerate(notes[:MOST_PROMPTS]):
                 noise = (place, note.get("video", 2 * place), *(run.settings.get(key) for key in NOISE))
-                for title, folder in (("real", "reference"), (label, "best")):
+                for title, folder in (("references", "reference"), (label, "best")):
                     for file in (samples / folder).glob(f"{place:02d}.*"):
                         rows[note["caption"], *noise].setdefault(title, file)
         return [(key[0], files) for key, files in rows.items()]

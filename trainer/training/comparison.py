@@ -17,6 +17,10 @@ from trainer.runtime.meters import hardware, seconds
 from trainer.storage.files import atomic, remove
 from trainer.tracking.console import caveat
 
+SAMPLED_REFERENCES = (
+    'The clips called "real" are the original model\'s own samples, so no score compares with real data.'
+)
+
 
 @dataclass(frozen=True)
 class BesideOriginal:
@@ -28,13 +32,15 @@ class BesideOriginal:
     def sampled(cls, flight: Preflight, job: Job) -> "BesideOriginal | None":
         """Call it before the student takes its memory."""
         config, order, clips = job.config, job.evaluator.order, job.prepared.held_out.clips
+        if is_own := job.ranks.on_main(lambda: needs_samples(config)):
+            caveat(SAMPLED_REFERENCES)
         if not job.blueprint.family or config.original.compared < MIN_VIDEOS:
             return None
         if not job.ranks.on_main(lambda: job.prepared.bank.writable):
             caveat("The bank is read-only, so the original model is not sampled for the report.")
             return None
         prompts = [clips[order[video // 2 % len(order)]].caption for video in range(config.original.compared)]
-        originals, is_own = flight.originals, job.ranks.on_main(lambda: needs_samples(config))
+        originals = flight.originals
         few = originals.compared(prompts, len(config.sampler.levels))
         return cls(
             few, originals.references() if is_own else originals.compared(prompts, config.original.steps), is_own
