@@ -16,6 +16,7 @@ STEPS = 2 * REACH + 1
 CELLS = 16  # down and across. A sprite's cells touch each other
 VISIBLE = 0.15  # a difference from the ground that is more than a codec's noise
 LEAST_ENERGY = 16.0  # the summed squares of a sprite. Less is debris, which would be tracked onto other objects
+MOST_COVER = 0.2  # of the picture. More is scenery, which must not move
 SHARING_ROUNDS = 2
 
 
@@ -66,6 +67,8 @@ def separated(frames: Sequence[Tensor]) -> Layers:
     ground = ground[:, :, ground.shape[2] // 2, None, None]
     differences = torch.stack(list(frames), 1) - ground[:, None]
     seen = _strength(differences)
+    if len(frames) > 1:
+        seen = _without_still_objects(seen)
     unexplained, shapes, tracks = seen, [], []
     for _ in range(COUNT):
         shape, track = _heaviest_rigid_part(seen, unexplained)
@@ -77,7 +80,7 @@ def separated(frames: Sequence[Tensor]) -> Layers:
         aligned = _shifted(differences, -track[:, :, None])
         common = aligned.amin(1).clamp_min(0) + aligned.amax(1).clamp_max(0)
         sprite = common * (shape / _strength(common).clamp_min(1e-6)).clamp_max(1)[:, None]
-        sprites.append(sprite * (shape.square().sum((1, 2)) >= LEAST_ENERGY).view(-1, 1, 1, 1))
+        sprites.append(sprite * _is_an_object(shape).view(-1, 1, 1, 1))
     newest = [max(0, len(frames) - back) for back in (3, 2, 1)]
     return Layers(ground, torch.stack(sprites, 1), torch.stack(tracks, 1)[:, :, newest])
 
@@ -94,13 +97,33 @@ def _heaviest_rigid_part(seen: Tensor, unexplained: Tensor) -> tuple[Tensor, Ten
 
 def _heaviest_blob(shape: Tensor) -> Tensor:
     """Objects that lie apart are separate, even if they have moved alike so far."""
-    cells = shape[:, None].unflatten(3, (CELLS, -1)).unflatten(2, (CELLS, -1))
-    is_filled, masses = cells.amax((3, 5)) > VISIBLE, cells.sum((3, 5))
-    blob = (masses == masses.amax((2, 3), keepdim=True)).flatten(1)
-    blob = (blob & (blob.cumsum(1) == 1)).view_as(masses).to(shape.dtype)
+    masses = _cells(shape).sum((2, 4))
+    heaviest = masses.flatten(1).argmax(1, keepdim=True) == torch.arange(CELLS**2, device=shape.device)
+    return shape * _joined_to(heaviest.view_as(masses), shape)
+
+
+def _without_still_objects(seen: Tensor) -> Tensor:
+    """Or they would take the sprites that the moving ones need."""
+    changes = _cells(seen.amax(1) - seen.amin(1)).amax((2, 4)) > VISIBLE
+    return seen * _joined_to(changes, seen.amax(1))[:, None]
+
+
+def _joined_to(seeds: Tensor, picture: Tensor) -> Tensor:
+    """A mask of the picture's blobs that touch the `seeds`, which are [videos, CELLS, CELLS]."""
+    cells = _cells(picture)
+    is_filled, mask = cells.amax((2, 4)) > VISIBLE, seeds.to(picture.dtype)
     for _ in range(CELLS):
-        blob = F.max_pool2d(blob, 3, 1, 1) * is_filled
-    return (cells * blob[:, :, :, None, :, None]).view_as(shape)
+        mask = F.max_pool2d(mask, 3, 1, 1) * is_filled
+    return mask[:, :, None, :, None].expand_as(cells).reshape(picture.shape)
+
+
+def _cells(picture: Tensor) -> Tensor:
+    return picture.unflatten(2, (CELLS, -1)).unflatten(1, (CELLS, -1))
+
+
+def _is_an_object(shape: Tensor) -> Tensor:
+    cover = (shape > VISIBLE).to(shape.dtype).mean((1, 2))
+    return (shape.square().sum((1, 2)) >= LEAST_ENERGY) & (cover <= MOST_COVER)
 
 
 def _shared_out(seen: Tensor, shapes: list[Tensor], tracks: list[Tensor]) -> list[Tensor]:

@@ -43,7 +43,7 @@ def matched(layers, objects):
         ([(24, 24), (27, 21)], [(1, -2), (-2, 2)]),  # they begin on top of each other
         ([(10, 5), (12, 45)], [(2, 3), (2, -3)]),  # they cross after the sprites were cut
         ([(2, 2), (30, 30)], [(1, 1), (1, 1)]),  # they move alike
-        ([(2, 2), (50, 2), (25, 48)], [(0, 0), (-4, 1), (2, -4)]),
+        ([(2, 2), (50, 2), (25, 48)], [(0, 1), (-4, 1), (2, -4)]),
     ],
 )
 def test_objects_are_cut_out_whole_and_followed_through_each_other(starts, velocities, columns):
@@ -57,6 +57,22 @@ def test_objects_are_cut_out_whole_and_followed_through_each_other(starts, veloc
     for place in range(5, 12):
         layers = layers.followed(frames[place])
         assert layers.offsets[0, own].tolist() == (place * torch.tensor(velocities)).tolist()
+
+
+def test_still_objects_leave_the_sprites_to_a_faint_one_that_moves():
+    objects = video([(2, 2), (2, 26), (2, 50), (50, 50), (30, 5)], [*[(0, 0)] * 4, (1, 3)], 5)
+    objects[:, 4] *= 0.9
+    layers = separated(frames_of(objects))
+    assert torch.allclose(layers.sprites.sum(1)[0], objects[0, 4], atol=1e-5)
+
+
+def test_a_patterned_ground_is_no_sprite_and_an_object_on_it_is_followed():
+    ground = 0.8 * torch.rand(1, 64, 64, generator=torch.Generator().manual_seed(0)).expand(3, -1, -1) - 1
+    ground = ground + 0.6 * (torch.arange(64) % 4 == 1)
+    objects = video([(30, 5)], [(1, 3)], 5)[:, 0]
+    layers = separated(list(torch.where(objects > 0, objects, ground)[:, None]))
+    is_used = layers.sprites[0].flatten(1).any(1)
+    assert layers.offsets[0, is_used].tolist() == [[4, 12]]
 
 
 def test_one_frame_parts_the_objects_that_lie_apart():
