@@ -78,9 +78,8 @@ class KVCache:
 
     @property
     def nbytes(self) -> int:
-        held = [*self._buffers.values(), *self.text_states.values()]
-        held += [self.latents.values(), self.found, self._sink_keys.values()]
-        return self.text.nbytes + sum(tensor.nbytes for own in held for tensor in own)
+        held = [*self._buffers.values(), *self.text_states.values(), self.latents.values(), self._sink_keys.values()]
+        return self.text.nbytes + sum(tensor.nbytes for own in (*held, self.found) for tensor in own)
 
     def chunks(self, frames: int) -> list[int]:
         """The lengths of those in a call on the next `frames`."""
