@@ -1,5 +1,6 @@
 """Clocks and memory meters."""
 
+import gc
 import itertools
 import platform
 import statistics
@@ -58,6 +59,7 @@ def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 def peak_tensor_bytes(work: Callable[[], Any], device: torch.device) -> int:
     """The most that torch's allocator held, above what it held before."""
+    gc.collect()  # or earlier garbage, freed during the work, would lower the figure
     if device.type == "cuda":
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
