@@ -9,6 +9,8 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast, UMT5Config, UMT5EncoderModel
 
+from models.lpips import vgg_features
+
 WAN = {
     "num_layers": 2,
     "num_attention_heads": 2,
@@ -56,6 +58,17 @@ def save_videomae(folder, width=24, depth=3):
     )
 
 
+def save_vgg(folder):
+    generator, weights = torch.Generator().manual_seed(0), {}
+    with torch.device("meta"):
+        shapes = vgg_features().state_dict()
+    for name, weight in shapes.items():
+        values = torch.rand(weight.shape, generator=generator) - 0.5
+        weights[f"features.{name}"] = (5 * values / weight[0].numel() ** 0.5 if weight.ndim > 1 else values).half()
+    folder.mkdir()
+    save_file(weights, folder / "model.safetensors")
+
+
 def save_all(root):
     torch.manual_seed(0)
     wan = root / "wan"
@@ -88,6 +101,7 @@ def save_all(root):
     save_tokenizer(root / "siglip2")
     save_tokenizer(root / "bert")
     save_videomae(root / "videomae_v2")
+    save_vgg(root / "vgg16")
     return root
 
 

@@ -40,6 +40,6 @@ optimizer:
   momentum: 0.9
 batch: {population: 20, gradient: '${batch.population}', exit_groups: 1, micro: 128, micro_decode: 16}
 # A few held-out seconds of each scene cannot rank the stages, and a judge of single frames is blind to motion.
-eval: {every: 0, videos: 80, previews: 6, metric: update, episodes: 16}
+eval: {every: 0, videos: 80, previews: 6, metric: update, episodes: 16, lpips: timm/vgg16.tv_in1k}
 checkpoint: {every: 250}
 precision: {generator: fp32, codec: fp32, encoders: fp32}

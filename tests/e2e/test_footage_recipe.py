@@ -24,6 +24,7 @@ def small(models):
         *(f"{key}.model={models}/bert" for key in ("text_encoder", "prompt_encoder")),
         *(f"encoder.dinov2.model={models}/dinov2", f"judge.resnet50.model={models}/resnet50"),
         "generator.architecture={num_layers:1,num_attention_heads:1,ffn_dim:16,text_dim:24}",
+        f"eval.lpips={models}/vgg16",
         *("codec={steps:6,width:8,batch:2}", "data.windows=40", "long.frames=12", "eval={videos:4,previews:1}"),
         *("adapt={updates:2,clips:4}", "stage.conditional.updates=1", "match.updates=1", "batch.population=4"),
         *("objective.conditional.pasts=2", "objective.first_frames.chunks=2", "run.threads=1", "wandb.mode=disabled"),

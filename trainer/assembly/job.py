@@ -27,6 +27,7 @@ from trainer.data.video.decoding import UnusableError
 from trainer.data.video.reading import read_cuts, read_opening
 from trainer.evaluation.episodes import held_out_episodes
 from trainer.evaluation.evaluator import Evaluator
+from trainer.evaluation.fidelity import lpips_of
 from trainer.evaluation.published import published_scores
 from trainer.evaluation.scores import Scorer
 from trainer.evaluation.shape_scores import CAPTION, shows_shapes
@@ -138,6 +139,7 @@ def build_job(flight: Preflight) -> Job:
         own_previews=prepared.previews,
         reads_shapes=ranks.on_main(lambda: _are_shapes(prepared, config)),
         episodes=held_out_episodes(config, prepared.held_out, prepared.train.clips, geometry.time_stride),
+        lpips=lpips_of(config, ranks.device) if config.eval.episodes else None,
     )
     return Job(
         blueprint,

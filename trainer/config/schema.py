@@ -408,6 +408,7 @@ class Eval(Settings):
     episodes: Annotated[Natural, Field(le=1024)] = key(
         0, "held-out recordings that the last evaluation replays whole, for PSNR and SSIM beside a frozen frame", FREE
     )
+    lpips: Location | None = key(None, "VGG-16 by hub id or folder, so that predictions get LPIPS too", MODEL | FREE)
     previews: Natural = key(4, "captions with saved videos", FREE)
     prompts: Location | None = key(None, "a file of prompts to preview in their place", PATH | FREE)
     seed: Seed = key(0, "of the scored videos' noise")

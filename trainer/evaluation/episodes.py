@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from models.lpips import Lpips
 from models.protocols import Codec
 from trainer.bank.catalogue import Clip, grouped
 from trainer.bank.folder import BankCorpus
@@ -68,7 +69,7 @@ def _joined(clips: Sequence[Clip], video: Video, ends_at_last_clip: bool) -> Cli
 
 @torch.no_grad()
 def episode_scores(
-    maker: VideoMaker, codec: Codec, video: Video, episode: HeldOutEpisode, seed: int, frames: int
+    maker: VideoMaker, codec: Codec, video: Video, episode: HeldOutEpisode, seed: int, frames: int, lpips: Lpips | None
 ) -> dict[str, float]:
     """Against the recording's own pixels. It makes that many `frames`, since all ranks must make the same calls."""
     real = next(read_cuts(Path(episode.clip.source), [episode.clip.cut], video))
@@ -78,7 +79,7 @@ def episode_scores(
     following = maker.latents([replace(episode.condition, given=opening[0])], [seed], length)
     parts = codec.stream(torch.cat((opening, following), 2).split(maker.latent_shape[1], 2))
     made = [picture for part in parts for picture in to_frames(part[0])]
-    fidelity = Fidelity(real[given - 1])
+    fidelity = Fidelity(real[given - 1], lpips)
     for predicted, recorded in zip(made[given : len(real)], real[given:], strict=True):
         fidelity.add(predicted, recorded)
     return fidelity.scores()

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from models.lpips import Lpips
 from trainer.bank.catalogue import Clip, evaluation_order, preview_places
 from trainer.bank.corpus import CHANGES, PATCHES, with_pictures
 from trainer.bank.texts import Texts
@@ -50,6 +51,7 @@ class Evaluator:
     own_previews: Texts | None
     reads_shapes: bool  # the references are of the demo's task
     episodes: Sequence[HeldOutEpisode]  # that are predicted whole, on fresh noise
+    lpips: Lpips | None  # which scores those
 
     @property
     def videos(self) -> int:
@@ -143,7 +145,9 @@ class Evaluator:
                 first = index - index % ranks.size
                 frames = max(len(one.clip.frames) for one in self.episodes[first : first + ranks.size])
                 seed = derive(self.settings.seed, "episode", index)
-                found[index] = episode_scores(maker, path.codec, self.video, self.episodes[index], seed, frames)
+                found[index] = episode_scores(
+                    maker, path.codec, self.video, self.episodes[index], seed, frames, self.lpips
+                )
         found = {index: scores for own in ranks.gather(found) for index, scores in own.items()}
         return averaged([found[index] for index in range(len(self.episodes))])
 

@@ -1,14 +1,21 @@
-"""PSNR and SSIM of predicted frames by horizon, beside those of the last given frame, frozen."""
+"""PSNR, SSIM and LPIPS of predicted frames by horizon, beside those of the last given frame, frozen."""
 
+import logging
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from models.errors import ModelError
+from models.lpips import Lpips
+from trainer.config.schema import Config
 from trainer.data.video.decoding import Frames
+
+log = logging.getLogger(__name__)
 
 Picture = NDArray[np.floating[Any]]  # [rows, columns, colours] in [0, 1]
 
@@ -31,6 +38,17 @@ def ssim(made: Picture, real: Picture) -> float:
     return float(structural_similarity(made, real, data_range=1, channel_axis=2, **options))
 
 
+def lpips_of(config: Config, device: torch.device) -> Lpips | None:
+    """Nothing depends on this score, so a network that cannot be had only costs a warning."""
+    if not config.eval.lpips or min(config.video.height, config.video.width) < Lpips.least_side:
+        return None
+    try:
+        return Lpips(config.eval.lpips).to(device)
+    except ModelError as error:
+        log.warning("LPIPS is left out, as eval.lpips=null would do without this warning. %s", error)
+        return None
+
+
 def _squared_error(made: Picture, real: Picture) -> float:
     return float(np.square(made - real).mean())
 
@@ -42,8 +60,9 @@ def _decibels(squared_error: float) -> float:
 class Fidelity:
     """Of one video, a frame at a time. The horizons are 1, 2, 4 and so on."""
 
-    def __init__(self, frozen: Frames) -> None:
+    def __init__(self, frozen: Frames, lpips: Lpips | None = None) -> None:
         self._frozen = frozen / 255
+        self._lpips = lpips
         self._ahead = 0
         self._errors: list[tuple[float, float]] = []
         self._scores: dict[str, float] = {}
@@ -57,6 +76,10 @@ class Fidelity:
             for name, measure in (("psnr", psnr), ("ssim", ssim)):
                 self._scores[f"{name}/{self._ahead}"] = measure(made, real)
                 self._scores[f"frozen_{name}/{self._ahead}"] = measure(self._frozen, real)
+            if self._lpips:
+                pictures = torch.from_numpy(np.stack((real, made, self._frozen))).permute(0, 3, 1, 2)
+                own, frozen = self._lpips(pictures[1:], pictures[0]).tolist()
+                self._scores |= {f"lpips/{self._ahead}": own, f"frozen_lpips/{self._ahead}": frozen}
 
     def scores(self) -> dict[str, float]:
         own, frozen = np.mean(self._errors, 0)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from models.lpips import Lpips
 from trainer.bank.scanner import content_digest
 from trainer.cli.commands import Generate
 from trainer.config.paths import set_location
@@ -26,7 +27,7 @@ from trainer.data.video.reading import frames_at_rate, read_frames, read_timelin
 from trainer.data.video.writing import write_mp4
 from trainer.errors import UserError
 from trainer.evaluation.episodes import given_frames
-from trainer.evaluation.fidelity import COMPARED_FRAMES, OVER_FROZEN, Fidelity, averaged
+from trainer.evaluation.fidelity import COMPARED_FRAMES, OVER_FROZEN, Fidelity, averaged, lpips_of
 from trainer.inference.generation import settings_of
 from trainer.inference.model import Model
 from trainer.inference.sources import Source
@@ -49,12 +50,13 @@ def replay(options: Generate, source: Source) -> None:
     episodes = {order: one for one in recordings for order in _orders(one, options.samples, digests)}
     settings = settings_of(options, model, options.frames, [])
     scores: list[dict[str, float]] = []
+    lpips = lpips_of(model.config, source.ranks.device)
     with filling(Path(options.out, GENERATION_MARKER), settings, list(episodes), source.ranks) as todo:
         own = source.ranks.share(todo)
         model.embed(order.prompt for order in own)
         for order in progress(own, "Replaying", len(own)):
             try:
-                parts = _side_by_side(model, episodes[order], options, order.sample, scores)
+                parts = _side_by_side(model, episodes[order], options, order.sample, lpips, scores)
                 write_mp4(Path(options.out, order.name), parts, model.fps, options.crf)
             except (UnusableError, ValueError) as error:
                 one = episodes[order]
@@ -104,9 +106,14 @@ def _orders(episode: CaptionedFile, samples: int, digests: Mapping[str, str]) ->
 
 
 def _side_by_side(
-    model: Model, episode: CaptionedFile, options: Generate, sample: int, scores: list[dict[str, float]]
+    model: Model,
+    episode: CaptionedFile,
+    options: Generate,
+    sample: int,
+    lpips: Lpips | None,
+    scores: list[dict[str, float]],
 ) -> Iterator[Frames]:
-    """At its end, it adds the replay's PSNR and SSIM to the `scores`."""
+    """At its end, it adds the replay's own to the `scores`."""
     path, config, controls = Path(episode.path), model.config, None
     timeline = read_timeline(path, picture_rate=model.fps)
     span = span_of(episode.segment, timeline, alone=False)
@@ -122,7 +129,7 @@ def _side_by_side(
     made = model.stream(
         episode.caption, seed=options.seed, sample=sample, start=start, frames=len(numbers), controls=controls
     )
-    fidelity = Fidelity(start[-1])
+    fidelity = Fidelity(start[-1], lpips)
     pairs = zip(itertools.chain(start, real), itertools.chain.from_iterable(made), strict=True)
     for place, (recorded, predicted) in enumerate(pairs):
         if place >= given:

@@ -33,8 +33,10 @@ GOALS = {
     ),
     "psnr": (HIGHER, "The PSNR in dB, that many frames into the prediction of a held-out recording."),
     "ssim": (HIGHER, "The SSIM, that many frames into the prediction of a held-out recording."),
+    "lpips": (LOWER, "The LPIPS, that many frames into the prediction of a held-out recording."),
     "frozen_psnr": ("", "The PSNR in dB of the last given frame, frozen for that many frames."),
     "frozen_ssim": ("", "The SSIM of the last given frame, frozen for that many frames."),
+    "frozen_lpips": ("", "The LPIPS of the last given frame, frozen for that many frames."),
     "replay": (
         LOWER,
         "The mean pixel error that many frames after a held-out start: under its own controls (`error`), under another "
@@ -44,7 +46,7 @@ GOALS = {
     "reward": (HIGHER, "The mean of a reward. Without a name, it is the weighted sum of all the rewards."),
     "update": (HIGHER, "As eval.metric, this makes the last weights the best."),
 }
-BY_HORIZON = ("psnr", "frozen_psnr", "ssim", "frozen_ssim")
+BY_HORIZON = ("psnr", "frozen_psnr", "ssim", "frozen_ssim", "lpips", "frozen_lpips")
 SHARES = ("precision", "coverage", "prompt_following", "shapes")
 # The scores that a reader sees first, in order, under plain names.
 TITLES = {

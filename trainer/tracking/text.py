@@ -56,10 +56,12 @@ def score_rows(columns: Mapping[str, Mapping[str, float]], names: Sequence[str] 
 
 
 def horizon_rows(scores: Mapping[str, float]) -> list[list[str]]:
-    """PSNR and SSIM beside the frozen frame's. Empty if no recording was predicted."""
+    """PSNR, SSIM and any LPIPS beside the frozen frame's. Empty if no recording was predicted."""
     horizons = sorted(int(name.removeprefix("psnr/")) for name in scores if name.startswith("psnr/"))
-    rows = [[f"{ahead} ahead", *(with_error(scores, f"{kind}/{ahead}") for kind in BY_HORIZON)] for ahead in horizons]
-    return [["frames", "PSNR", "frozen PSNR", "SSIM", "frozen SSIM"], *rows] if rows else []
+    kinds = [kind for kind in BY_HORIZON if f"{kind}/1" in scores]
+    rows = [[f"{ahead} ahead", *(with_error(scores, f"{kind}/{ahead}") for kind in kinds)] for ahead in horizons]
+    titles = [kind.upper().replace("FROZEN_", "frozen ") for kind in kinds]
+    return [["frames", *titles], *rows] if rows else []
 
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:

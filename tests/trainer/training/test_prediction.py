@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reelmatch
+import torch
 
 import train
+from models.lpips import Lpips
 from scripts import generate
 from tests import oracles
 from tests.clips import read_all, write
@@ -97,19 +99,25 @@ def test_an_episode_has_every_frame_of_its_recording_and_each_frames_controls():
 
 
 @pytest.mark.parametrize("is_steered", [False, True])
-def test_a_run_scores_whole_recordings_as_its_replays_do_and_its_sessions_fork(capsys, is_steered):
-    recipe = "recipe=prediction"
-    train.main([tables("clips", 8, steered=is_steered), recipe, *SHORT, "+reward.red={_target_:my_parts.Red,weight:1}"])
+def test_a_run_scores_whole_recordings_as_its_replays_do_and_its_sessions_fork(capsys, small_models, is_steered):
+    settings = ["recipe=prediction", f"eval.lpips={small_models}/vgg16", "+reward.red={_target_:my_parts.Red,weight:1}"]
+    train.main([tables("clips", 8, steered=is_steered), *settings, *SHORT])
     summary, model, given = read_json(Path("run/summary.json")), reelmatch.load("run"), 1 if is_steered else 2
     if is_steered:  # untrained, it only freezes the picture
         assert summary["initial"]["psnr_over_frozen"] == pytest.approx(0, abs=1e-6)
-    assert "ssim/16" in summary["best"]
-    assert "frozen PSNR" in Path("run/report.html").read_text()
+    assert {"ssim/16", "lpips/16", "frozen_lpips/16"} <= summary["best"].keys()
+    assert "frozen LPIPS" in Path("run/report.html").read_text()
 
     generate.main(["source=run", "replay=clips/take_3.mp4", "out=replays"])
     real = read_all("clips/take_3.mp4") / 255
     (row,) = (line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("8 ahead"))
     assert float(row[3]) == pytest.approx(psnr(real[given - 1], real[given + 7]), abs=0.1)
+    frozen, wanted = torch.from_numpy(real[[given - 1, given + 7]]).permute(0, 3, 1, 2)
+    assert float(row[-1]) == pytest.approx(Lpips(f"{small_models}/vgg16")(frozen[None], wanted).item(), rel=0.05)
+
+    generate.main(["source=run", "replay=clips/take_3.mp4", "out=offline", "eval.lpips=./absent"])
+    printed = "".join(capsys.readouterr())
+    assert ("LPIPS is left out" in printed, "frozen SSIM" in printed, "frozen LPIPS" in printed) == (True, True, False)
 
     if is_steered:
         session, plans = model.session("blocks", start=read_all("clips/take_3.mp4")[0]), np.zeros((2, 3, 2))
