@@ -31,7 +31,7 @@ class Backbone(nn.Module):
     is_causal = True  # or else it denoises a whole video at once
     takes_frame_timesteps = False
     takes_many_chunks = False
-    ignores_noise = False  # after a video's first frame, so all the rollouts of one past are equal
+    ignores_noise = False  # in one step after a video's first frame, so all the rollouts of one past are equal
     keeps_graphs = False  # a call can still be differentiated after later ones, so a rollout needs no replay
     depth_argument: str | None = None  # counts `units` that all cost alike, so that the planner can trace a few
     adapted_prefix = ""  # of the names of the layers that a LoRA may adapt

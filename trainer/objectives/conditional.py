@@ -42,10 +42,11 @@ class ConditionalMatching(BatchLoss):
         A token of the latents is a square of `patch` places. A student that `ignores_noise` gets as many videos, but
         each from a past of its own.
         """
-        if distance == "energy" and getattr(context.student.module, "ignores_noise", False):
+        maker = context.pipeline.maker
+        is_certain = len(maker.schedule.levels) == 1 and getattr(context.student.module, "ignores_noise", False)
+        if distance == "energy" and is_certain:
             pasts, rollouts = pasts * rollouts, 1
         super().__init__(context, pasts)
-        maker = context.pipeline.maker
         self.rows = max(1, self.rows // rollouts)
         self.rollouts = rollouts
         self.past_noise = past_noise

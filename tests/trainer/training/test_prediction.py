@@ -76,6 +76,11 @@ def test_the_gradient_of_its_own_rollouts_equals_plain_autograd(steered, is_stee
     assert relative_error(found, wanted) < 1e-8
 
 
+def test_a_steered_editor_of_two_steps_draws_noise_and_so_keeps_its_rollouts(steered):
+    step = smoke_step("bank", *steered, *EDITOR, *conditional("rollouts:2"), "sampler.levels=[1.0,0.3]")
+    assert step.objectives[0].rollouts == 2
+
+
 @pytest.mark.parametrize("is_steered", [False, True])
 def test_a_skipped_past_only_repeats_its_first_frame_and_needs_controls(steered, is_steered):
     context = smoke_step("bank", *steered[:is_steered], *conditional()).objectives[0].context
