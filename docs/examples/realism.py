@@ -68,7 +68,7 @@ def motion_by_caption(made: np.ndarray, texts: list[str], real: np.ndarray, capt
 
 
 def gaps(videos: np.ndarray, real: np.ndarray, skip: int = 0) -> torch.Tensor:
-    """In pixels, to the nearest training clip."""
+    """In pixels, to the nearest training clip or frame."""
     distances = torch.cdist(*(torch.from_numpy(one).flatten(1).float() for one in (videos, real)))
     return distances.topk(skip + 1, largest=False).values[:, skip]
 
@@ -90,6 +90,11 @@ def score(made: np.ndarray, texts: list[str], real: np.ndarray, captions: list[s
         share = with_error(lambda rows, x=x: mmd(x[rows], target) / blurred, len(made))
         own = with_error(lambda rows, moved=moved: moved[rows].mean(), len(made))
         print(f"{name} frames: judge over that {share}; motion {own}; largest step {moved.mean(0).max():.2f}")
+    late, frames = made[:, FRAMES // 2 :: CLIP], real[:, ::2].reshape(-1, *real.shape[2:])
+    strays = gaps(late.reshape(-1, *real.shape[2:]), frames).view(len(made), -1).mean(1) / frames[0].size ** 0.5
+    print(
+        f"late frames' error from the nearest training frame: {with_error(lambda rows: strays[rows].mean(), len(made))}"
+    )
     print(f"late motion by caption: {motion_by_caption(made[:, -CLIP:], texts, real, captions)}")
     nearest, usual = gaps(made[:, :CLIP], real).min(), gaps(real, real, 1).median()
     print(f"least gap to a training clip, over the usual one among them: {nearest / usual:.2f}")
