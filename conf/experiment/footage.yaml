@@ -3,7 +3,7 @@
 # The clips choose its `recipe`, and `effort=` its size.
 defaults:
   - _self_
-  - /recipe: few_scenes
+  - /recipe: recall
   - /effort: standard
   - optional /effort/of_a_recipe: ${effort}_${recipe}
   - override /optimizer@adapt.optimizer: muon

@@ -22,7 +22,7 @@ from trainer.data.video.reading import read_cuts
 def small(models):
     return [
         *(f"{key}.model={models}/bert" for key in ("text_encoder", "prompt_encoder")),
-        *(f"encoder.dinov2.model={models}/dinov2", f"judge.resnet50.model={models}/resnet50"),
+        f"judge.resnet50.model={models}/resnet50",
         "generator.architecture={num_layers:1,num_attention_heads:1,ffn_dim:16,text_dim:24}",
         f"eval.lpips={models}/vgg16",
         *("codec={steps:6,width:8,batch:2}", "data.windows=40", "long.frames=12", "eval={videos:4,previews:1}"),
@@ -55,7 +55,7 @@ def test_raw_films_without_captions_become_an_export_that_needs_no_bank(small_mo
     clips = read_lines("bank/clips.jsonl")
     assert len({(clip["caption"], clip["split"]) for clip in clips}) == 6
     assert [row["stage"] for row in metrics("run")] == ["adapt", "adapt", "conditional", "match"]
-    assert {"mmd/dinov2", "conditional/loss", "tether/loss"} <= metrics("run")[-1].keys()
+    assert {"mmd/pixels", "mmd/activity", "conditional/loss", "tether/loss"} <= metrics("run")[-1].keys()
     assert json.loads(Path("run/samples/fit.json").read_text())["psnr"] == pytest.approx(psnr_of("run"), abs=0.01)
 
     wanted = reelmatch.load("run", "last").generate("street", frames=20)

@@ -18,7 +18,7 @@ from trainer.bank.intake import holds_own_clips, list_videos, local_path
 from trainer.bank.steering import Found, found_signals
 from trainer.bank.tracks import stored_signals
 from trainer.config.compose import validated
-from trainer.config.facts import FEW_CAPTIONS, PREDICTED_FRAMES, Facts
+from trainer.config.facts import PREDICTED_FRAMES, Facts
 from trainer.config.keys import section
 from trainer.config.overrides import key_of
 from trainer.config.schema import Config, Controls, Signal
@@ -70,10 +70,9 @@ def facts_of_clips(draft: Config) -> Facts:
         signals, per_second = found or (None, [])
         rates, aspects = _rates_and_aspects(draft, videos)
         # Captions that tell clips apart ask for videos from text, unless controls say what happens.
-        could_predict = draft.origin.recipe == "few_scenes" and bool(signals or len(captions) == 1)
+        could_predict = draft.origin.recipe == "recall" and bool(signals or len(captions) == 1)
         is_novel = could_predict and are_novel(videos, PREDICTED_FRAMES)
     elif holds_own_clips(draft, bank):
-        captions = {clip.caption for clip in bank.clips()}
         signals = stored_signals(bank) if is_steerable else None
         rates = [(one["fps"], draft.video.frames) for one in bank.videos()]
         aspects = [one["width"] / one["height"] for one in bank.videos()]
@@ -82,7 +81,7 @@ def facts_of_clips(draft: Config) -> Facts:
         keys = [key_signal(name) for name in islands.KEYS] if data.islands and is_steerable else None
         return _with_signals(Facts(), draft, keys, [])
     aspect = statistics.median(aspects) if aspects else None
-    facts = Facts(True, len(captions) > FEW_CAPTIONS, is_novel, rates=rates, aspect=aspect)
+    facts = Facts(True, is_novel, rates=rates, aspect=aspect)
     return _with_signals(facts, draft, signals, per_second)
 
 

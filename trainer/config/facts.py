@@ -9,7 +9,6 @@ from trainer.config.keys import Settings, Tree, flattened, matches, nested, sect
 from trainer.config.overrides import key_of
 from trainer.config.schema import Config, Video
 
-FEW_CAPTIONS = 32
 PATCH = "generator.architecture.patch_size"
 # The keys that a family may find in a pipeline's configs.
 OF_A_PIPELINE = (
@@ -22,6 +21,7 @@ OF_THE_TRANSFORMER = (
     *("generator", "codec", "text_encoder", "encoder", "loss", "long", "lora", "sampler", "dmd"),
     *("video.frames", "objective.frames", "objective.tether"),
 )
+STEERED_FPS = 24  # a key acts from one frame to the next, so fewer are skipped
 WIDEST = 2.0  # times the shorter side
 
 
@@ -34,7 +34,6 @@ class Sized(Settings):
 @dataclass(frozen=True)
 class Facts:
     are_own: bool = False  # the clips are the user's, and not rendered
-    are_varied: bool = False  # they have more than FEW_CAPTIONS
     are_novel: bool = False  # a fixed camera shows something new in each of many recordings
     signals: list[Tree] | None = None  # of their controls
     per_second: Sequence[str] = ()  # those that are movements, and so await the rate of the frames
@@ -57,7 +56,6 @@ class Facts:
             of_the_pipeline=held if stored.get("pretrained") else {},
             population=flat.get("batch.population"),
             are_own=recipe != "shapes",
-            are_varied=recipe == "many_scenes",
             are_novel=recipe == "prediction",
             signals=flat.get("controls.signals"),
             rates=[(video.fps, video.frames)],
@@ -71,17 +69,13 @@ class Facts:
             return self.family, "that is the family of the pipeline"
         if default == "shapes" and self.are_own:
             return "own_clips", "the clips are your own"
-        if default != "few_scenes":
+        if default != "recall" or not self.are_own:
             return default, ""
-        if self.are_novel and not _tunes_the_transformer(flat):
-            return "prediction", "a fixed camera shows something new in each recording"
-        if self.signals:
-            return "controls", "the clips have controls"
-        if flat.get("generator.checkpoint") != "random":
-            return default, "the student has weights already"
-        if self.are_varied:
-            return "many_scenes", f"the clips have over {FEW_CAPTIONS} captions"
-        return default, f"the clips have no controls, and at most {FEW_CAPTIONS} captions" if self.are_own else ""
+        if not self.are_novel:
+            return default, "prediction needs many recordings from a fixed camera, each with something new"
+        if _tunes_the_transformer(flat):
+            return default, "your settings are for its transformer"
+        return "prediction", "a fixed camera shows something new in each recording"
 
     def defaults(self, tree: Tree, chosen: Sequence[str]) -> Tree:
         """The values that take the place of the recipe's, in `tree`. None is of a key that the user has `chosen`."""
@@ -91,7 +85,8 @@ class Facts:
         if flat.get("run.native_bf16"):
             found["precision.generator"] = self.precision
         if flat.get("data.frame_rate") == "follow" and self.rates:
-            found["video.fps"] = self._rate(video.fps, video.frames)
+            is_steered = self.signals and flat.get("origin.recipe") == "recall"
+            found["video.fps"] = self._rate(STEERED_FPS if is_steered else video.fps, video.frames)
         fps = video.fps if matches("video.fps", chosen) else found.get("video.fps", video.fps)
         found["controls.signals"] = self.signals and [self._per_frame(signal, fps) for signal in self.signals]
         population = flat.get("batch.population")

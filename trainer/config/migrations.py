@@ -88,10 +88,8 @@ def _to_version_6(tree: Tree) -> None:
     if section(tree, "data").get("curate") == "auto":
         assign(tree, "data.curate", "long")
     section(tree, "controls").pop("when_found", None)
-    flat, when_varied = flattened(tree), flattened(section(tree, "data").pop("when_varied", None) or {})
-    if flat.get("match.objectives") and flat.get("match.objectives") == when_varied.get("match.objectives"):
-        assign(tree, "origin.recipe", "many_scenes")
-    elif not (flat.get("data.path") or flat.get("data.mix")):
+    section(tree, "data").pop("when_varied", None)
+    if not (section(tree, "data").get("path") or section(tree, "data").get("mix")):
         assign(tree, "origin.recipe", "shapes")
     for name, values in left_out(tree).items():
         if name != "dmd":  # the others never trained, and would now join the match stage

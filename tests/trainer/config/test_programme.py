@@ -18,8 +18,6 @@ def main_stage(*overrides):
 
 
 RECIPES = [
-    ["experiment=footage", "recipe=many_scenes"],
-    ["experiment=footage", "recipe=controls"],
     ["experiment=footage", "recipe=prediction"],
     ["recipe=own_clips"],
 ]

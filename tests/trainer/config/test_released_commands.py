@@ -71,13 +71,15 @@ def test_a_new_run_has_the_last_releases_settings_and_folders(released):
         wanted["reward"]["motion"]["weight"] = 1.0
     if config.data.islands:  # that release found their controls later, and had a tether in no stage
         wanted["controls"] = config.plain()["controls"]
-        del wanted["objective"]["tether"]
+        wanted["objective"]["tether"]["weight"] = 0.0
     if config.run.native_bf16:  # and chose a CPU's precision later
         wanted["precision"]["generator"] = "fp32"
     wanted["data"] |= {"whole_videos": True, "declared_splits": True, "curate": wanted["data"]["curate"] and "auto"}
     if wanted["data"]["windows"]:  # footage now gives more clips, in a bank of their own
         wanted["data"] |= {"clips_per_video": None, "cache": config.data.cache}
-        wanted["dmd"]["enabled"] = False
+        wanted["dmd"]["enabled"] = False  # and the parts that won nothing are gone
+        del wanted["encoder"]["dinov2"], wanted["encoder"]["motion"]
+        wanted["match"]["objectives"].remove("frames")
     if wanted["data"]["windows"] or config.data.islands:  # the verdict now predicts held-out recordings
         wanted["eval"] |= {"episodes": 16, "lpips": "timm/vgg16.tv_in1k"}
     wanted["original"] = config.plain()["original"]  # no run of that release sampled its references

@@ -49,13 +49,13 @@ def recipe_of(*overrides):
 def test_it_is_chosen_for_many_recordings_that_each_show_a_fixed_camera_something_new():
     assert recipe_of(novel := tables("novel")) == "prediction"
     assert recipe_of(tables("steered", steered=True), "effort=quick") == "prediction"
-    assert recipe_of(tables("alike", kinds=4, steered=True)) == "controls"
-    assert recipe_of(tables("few", 10)) == recipe_of(tables("short", frames=12)) == "few_scenes"
+    assert recipe_of(tables("alike", kinds=4, steered=True)) == "recall"
+    assert recipe_of(tables("few", 10)) == recipe_of(tables("short", frames=12)) == "recall"
     for take in range(20):
         film(f"panning/{take}.mp4", take, 20)
-    assert recipe_of("data.path=panning") == "few_scenes"
+    assert recipe_of("data.path=panning") == "recall"
     for tuning in ("codec.steps=5", "effort=gpu_128", "encoder=[pixels]"):
-        assert recipe_of(novel, tuning) == "few_scenes"
+        assert recipe_of(novel, tuning) == "recall"
 
 
 def test_recordings_that_share_a_file_are_looked_at_one_by_one():

@@ -1,17 +1,22 @@
 # @package _global_
-# What the recipes that recall their scenes share: a small transformer on the latents of a fitted codec.
+# For footage whose scenes come again. A small transformer learns them, on the latents of a fitted codec.
 defaults:
   - override /generator: framewise
   - override /codec: fitted
   - override /text_encoder: minilm_pooled
+  - override /encoder: [pixels, activity]
 
 run: {native_bf16: true}
-video: {frames: 8}
+video: {frames: 8, fps: 12}
 data: {feature_dtype: float32}
-sampler: {first_chunk_steps: 16}
+generator:
+  architecture: {ffn_dim: 768, anchored: true}
+codec: {steps: 4000}
+sampler: {first_chunk_steps: 16, first_chunk_noise: 0.9, window: 4, sink: 1}
+long: {frames: 64}
 encoder:
-  dinov2: {layers: [2], frames: 2, size: null, pool: [2, 1, 1]}
-  motion: {size: null, weight: 2.0}
+  pixels: {size: null, weight: 2.0, bandwidth: 0.6}
+  activity: {weight: 3.5}
 loss:
   prompt_aware: true
   prompt_bandwidth: 0.5
@@ -39,8 +44,15 @@ objective:
     past_noise: 0.2
     past_swap: 0.1
     weight: 1.0
+  tether:
+    _target_: trainer.objectives.tether.Tether
+    clips: 1024
+    slack: 0.6
+    weight: 15.0
 adapt:
   objectives: [frames]
+  updates: 1600
+  clips: 256
   levels: uniform
   optimizer: {lr: 8.0e-3, final_lr: 1.0e-3}
 stage:
@@ -49,7 +61,9 @@ stage:
     objectives: [conditional, first_frames]
     updates: 150
     optimizer: {lr: 1.5e-3, final_lr: 5.0e-4}
+match: {updates: 140, objectives: [matching, conditional, tether]}
 optimizer:
+  lr: 1.2e-3
   matrices: attn1|ffn|patch_embedding|proj_out|gist
 batch: {one_pass: true}
 memory: {keep_pixels: true}

@@ -1,2 +1,3 @@
 # @package _global_
 codec: {steps: 1200}
+adapt: {clips: 128}

@@ -1,2 +1,0 @@
-# @package _global_
-codec: {steps: 1200}
