@@ -27,7 +27,7 @@ from trainer.data.controls.signals import key_signal
 from trainer.data.listing.account import CaptionedFile
 from trainer.data.video.decoding import UnusableError
 from trainer.data.video.reading import measured_rate, shown_size
-from trainer.data.video.variety import are_novel
+from trainer.data.video.variety import Variety, variety_of
 from trainer.errors import UserError
 
 SAMPLE = 64  # files whose rate and shape are read
@@ -65,23 +65,20 @@ def facts_of_clips(draft: Config) -> Facts:
         if not all(path.exists() for path in paths):
             return Facts(are_own=True)
         videos = [one for path in paths for one in list_videos(draft, path, is_steerable).sources]
-        captions = {one.caption for one in videos}
         found = _signals_in(blueprint, videos) if is_steerable else None
         signals, per_second = found or (None, [])
         rates, aspects = _rates_and_aspects(draft, videos)
-        # Captions that tell clips apart ask for videos from text, unless controls say what happens.
-        could_predict = draft.origin.recipe == "recall" and bool(signals or len(captions) == 1)
-        is_novel = could_predict and are_novel(videos, PREDICTED_FRAMES)
+        variety = variety_of(videos, PREDICTED_FRAMES) if draft.origin.recipe == "recall" else Variety()
     elif holds_own_clips(draft, bank):
         signals = stored_signals(bank) if is_steerable else None
         rates = [(one["fps"], draft.video.frames) for one in bank.videos()]
         aspects = [one["width"] / one["height"] for one in bank.videos()]
-        is_novel = {one["frames"] for one in bank.videos()} == {PREDICTED_FRAMES}
+        variety = Variety(is_novel={one["frames"] for one in bank.videos()} == {PREDICTED_FRAMES})
     else:
         keys = [key_signal(name) for name in islands.KEYS] if data.islands and is_steerable else None
         return _with_signals(Facts(), draft, keys, [])
     aspect = statistics.median(aspects) if aspects else None
-    facts = Facts(True, is_novel, rates=rates, aspect=aspect)
+    facts = Facts(True, variety.is_novel, variety.is_described, rates=rates, aspect=aspect)
     return _with_signals(facts, draft, signals, per_second)
 
 

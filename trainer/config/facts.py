@@ -35,6 +35,7 @@ class Sized(Settings):
 class Facts:
     are_own: bool = False  # the clips are the user's, and not rendered
     are_novel: bool = False  # a fixed camera shows something new in each of many recordings
+    are_described: bool = False  # and their captions tell what
     signals: list[Tree] | None = None  # of their controls
     per_second: Sequence[str] = ()  # those that are movements, and so await the rate of the frames
     rates: Sequence[tuple[float, int]] = ()  # of some files: frames a second, and at least how many frames it has
@@ -73,9 +74,11 @@ class Facts:
             return default, ""
         if not self.are_novel:
             return default, "prediction needs many recordings from a fixed camera, each with something new"
+        if self.are_described and not self.signals:
+            return default, "the captions tell what each recording shows, and only its student reads text"
         if _tunes_the_transformer(flat):
             return default, "your settings are for its transformer"
-        return "prediction", "a fixed camera shows something new in each recording"
+        return "prediction", "a fixed camera shows something new in each recording (its student reads no text)"
 
     def defaults(self, tree: Tree, chosen: Sequence[str]) -> Tree:
         """The values that take the place of the recipe's, in `tree`. None is of a key that the user has `chosen`."""

@@ -16,6 +16,7 @@ from tests.footage import film
 from tests.helpers import FLOAT64, refusal, relative_error
 from tests.steps import EDITOR, conditional, raw_gradient, shaken, smoke_job, smoke_step
 from trainer.assembly.settings import load_config
+from trainer.data.video.variety import told_share
 from trainer.evaluation.fidelity import psnr
 from trainer.storage.files import read_json
 from trainer.update.pasts import RealPasts
@@ -56,6 +57,44 @@ def test_it_is_chosen_for_many_recordings_that_each_show_a_fixed_camera_somethin
     assert recipe_of("data.path=panning") == "recall"
     for tuning in ("codec.steps=5", "effort=gpu_128", "encoder=[pixels]"):
         assert recipe_of(novel, tuning) == "recall"
+
+
+def test_captions_keep_the_transformer_only_if_they_tell_what_is_shown():
+    colours = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
+    random = np.random.RandomState(0)
+    names = random.choice(list(colours), 30)
+    Path("blocks").mkdir()
+    for take, name in enumerate(names):
+        pictures = np.zeros((20, 64, 64, 3), np.uint8)
+        row, column = random.randint(55), random.randint(35)
+        for place, picture in enumerate(pictures):
+            picture[row : row + 9, column + place : column + place + 9] = colours[name]
+        write(Path(f"blocks/{take}.mp4"), pictures, 12)
+
+    def recipe_with(captions):
+        for take, caption in enumerate(captions):
+            Path(f"blocks/{take}.txt").write_text(caption)
+        return recipe_of("data.path=blocks")
+
+    assert recipe_with(f"A {name} block slides." for name in names) == "recall"
+    assert recipe_with(f"take {take}, {name}" for take, name in enumerate(names)) == "recall"
+    assert recipe_with(f"A {name} block slides." for name in random.permutation(names)) == "prediction"
+    assert recipe_with(f"episode {take}" for take in range(30)) == "prediction"
+    for take in range(30):
+        np.save(f"blocks/{take}.npy", random.randn(20, 2))
+    assert recipe_with(f"A {name} block slides." for name in names) == "prediction"
+
+
+def test_what_captions_tell_is_the_error_of_ridge_regression_on_recordings_left_out():
+    random = np.random.RandomState(0)
+    has_word = random.rand(24, 5) < 0.5
+    traits = has_word @ random.randn(5, 1) + 0.5 * random.randn(24, 1)
+    captions = [" ".join(np.array(list("abcde"))[row]) for row in has_word]
+    words, centred, errors = has_word.astype(float), traits - traits.mean(), []
+    for left_out in range(24):
+        x, y = np.delete(words, left_out, 0), np.delete(centred, left_out, 0)
+        errors.append(words[left_out] @ np.linalg.solve(x.T @ x + np.eye(5), x.T @ y) - centred[left_out])
+    assert told_share(captions, traits) == pytest.approx(1 - np.square(errors).mean() / traits.var(), abs=1e-3)
 
 
 def test_recordings_that_share_a_file_are_looked_at_one_by_one():

@@ -1,11 +1,13 @@
 """Whether recordings must be predicted or can be recalled, judged from the opening frames of some."""
 
 import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,35 +24,49 @@ SAMPLE, FEWEST_READ = 64, 8  # recordings
 MOST_DECODED = 10_000  # frames, where many recordings share a file
 SIDE = 32
 UNCHANGED = 0.03  # of full brightness; compression moves a pixel by less
-LEAST_STILL, LEAST_NOVELTY = 0.6, 0.4
+LEAST_STILL, LEAST_NOVELTY, LEAST_TOLD = 0.6, 0.4, 0.6
 
 
-def are_novel(recordings: Sequence[CaptionedFile], frames: int) -> bool:
-    """Whether a fixed camera shows something new in each, over at least that many `frames`."""
+class Variety(NamedTuple):
+    is_novel: bool = False  # a fixed camera shows something new in each recording
+    is_described: bool = False  # and the captions tell what
+
+
+class Opening(NamedTuple):
+    frames: Frames
+    caption: str
+
+
+def variety_of(recordings: Sequence[CaptionedFile], frames: int) -> Variety:
+    """Those with fewer than that many `frames` cannot be predicted."""
     if len(recordings) < FEWEST_RECORDINGS:
-        return False
+        return Variety()
     openings = list(_openings(recordings, Video(frames=frames, height=SIDE, width=SIDE)))
     whole = [one for one in openings if one is not None]
     if len(whole) < max(FEWEST_READ, 0.75 * len(openings)):
-        return False
-    return still_share(whole) >= LEAST_STILL and novelty(whole) >= LEAST_NOVELTY
+        return Variety()
+    clips = [one.frames for one in whole]
+    if still_share(clips) < LEAST_STILL or novelty(clips) < LEAST_NOVELTY:
+        return Variety()
+    return Variety(True, told_share([one.caption for one in whole], traits(clips)) >= LEAST_TOLD)
 
 
-def _openings(recordings: Sequence[CaptionedFile], video: Video) -> Iterator[Frames | None]:
+def _openings(recordings: Sequence[CaptionedFile], video: Video) -> Iterator[Opening | None]:
     """None stands for one that is too short, or cannot be read."""
     by_file = defaultdict(list)
     for one in recordings:
-        by_file[one.path].append(one.segment or Segment(0, None))
+        by_file[one.path].append((one.segment or Segment(0, None), one.caption))
     files = sorted(by_file)[:: math.ceil(len(by_file) / SAMPLE)]
     for file in files:
-        found: list[Frames | None] = [None]
+        found: list[Opening | None] = [None]
         with suppress(UnusableError):
             rate, _ = measured_rate(Path(file), video, None)
-            spans = sorted(_in_frames(segment, rate) for segment in by_file[file])[: SAMPLE // len(files)]
-            spans = [span for span in spans if span[0] <= MOST_DECODED / len(files)]
-            firsts = [first for first, count in spans if count >= video.frames]
-            cuts = [Cut(0, list(range(first, first + video.frames))) for first in firsts]
-            found = [*read_cuts(Path(file), cuts, video), *(None for _ in spans[len(cuts) :])]
+            spans = sorted((*_in_frames(segment, rate), caption) for segment, caption in by_file[file])
+            spans = [span for span in spans[: SAMPLE // len(files)] if span[0] <= MOST_DECODED / len(files)]
+            long_enough = [(first, caption) for first, count, caption in spans if count >= video.frames]
+            cuts = [Cut(0, list(range(first, first + video.frames))) for first, _ in long_enough]
+            read = map(Opening, read_cuts(Path(file), cuts, video), (caption for _, caption in long_enough))
+            found = [*read, *(None for _ in spans[len(cuts) :])]
         yield from found
 
 
@@ -77,3 +93,26 @@ def novelty(openings: Sequence[Frames]) -> float:
     owners = torch.arange(len(openings)).repeat_interleave(torch.tensor([len(one) for one in openings]))
     errors = torch.cdist(frames, frames).square().masked_fill(owners[:, None] == owners, torch.inf)
     return float(errors.amin(1).mean() / frames.square().sum(1).mean().clamp_min(1e-9))
+
+
+def traits(openings: Sequence[Frames]) -> np.ndarray:
+    """For each recording, the colour, the place and the travel of all that differs from the median picture."""
+    videos = np.stack(openings) / 255
+    weights = np.square(videos - np.median(videos[:, 0], 0)).sum(-1) + 1e-9
+    weights /= weights.sum((2, 3), keepdims=True)
+    colours = np.einsum("vthw,vthwc->vc", weights, videos) / videos.shape[1]
+    places = np.einsum("vthw,ahw->vta", weights, np.indices((SIDE, SIDE)) / SIDE)
+    return np.concatenate((colours, places[:, 0], places[:, -1] - places[:, 0]), 1)
+
+
+def told_share(captions: Sequence[str], traits: np.ndarray) -> float:
+    """The largest share of a trait's variance that the captions' words predict, in recordings left out one by one.
+
+    This is ridge regression, whose errors on those have a closed form.
+    """
+    words = [set(re.findall(r"\w+", caption.casefold())) for caption in captions]
+    shared = np.array([[len(one & other) for other in words] for one in words])
+    inverse = np.linalg.inv(shared + np.eye(len(words)))
+    errors = inverse @ (traits - traits.mean(0)) / np.diag(inverse)[:, None]
+    variances = traits.var(0)
+    return float(((variances - np.square(errors).mean(0)) / (variances + UNCHANGED**2)).max())
