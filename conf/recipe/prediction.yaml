@@ -1,6 +1,6 @@
 # @package _global_
-# For a fixed camera whose recordings each show something new. The student edits the frames that it is given,
-# and learns by conditional matching on ever longer rollouts of its own.
+# For a fixed camera whose recordings each show something new or steered. The student edits the frames that it is
+# given, and learns by conditional matching on ever longer rollouts of its own.
 defaults:
   - override /generator: frame_editor
   - override /codec: pixels

@@ -68,17 +68,18 @@ def facts_of_clips(draft: Config) -> Facts:
         found = _signals_in(blueprint, videos) if is_steerable else None
         signals, per_second = found or (None, [])
         rates, aspects = _rates_and_aspects(draft, videos)
-        variety = variety_of(videos, PREDICTED_FRAMES) if draft.origin.recipe == "recall" else Variety()
+        has_choice = draft.origin.recipe == "recall"
+        variety = variety_of(videos, PREDICTED_FRAMES, bool(signals)) if has_choice else Variety()
     elif holds_own_clips(draft, bank):
         signals = stored_signals(bank) if is_steerable else None
         rates = [(one["fps"], draft.video.frames) for one in bank.videos()]
         aspects = [one["width"] / one["height"] for one in bank.videos()]
-        variety = Variety(is_novel={one["frames"] for one in bank.videos()} == {PREDICTED_FRAMES})
+        variety = Variety(is_predictable={one["frames"] for one in bank.videos()} == {PREDICTED_FRAMES})
     else:
         keys = [key_signal(name) for name in islands.KEYS] if data.islands and is_steerable else None
         return _with_signals(Facts(), draft, keys, [])
     aspect = statistics.median(aspects) if aspects else None
-    facts = Facts(True, variety.is_novel, variety.is_described, rates=rates, aspect=aspect)
+    facts = Facts(True, variety.is_predictable, variety.is_described, rates=rates, aspect=aspect)
     return _with_signals(facts, draft, signals, per_second)
 
 

@@ -34,8 +34,8 @@ class Sized(Settings):
 @dataclass(frozen=True)
 class Facts:
     are_own: bool = False  # the clips are the user's, and not rendered
-    are_novel: bool = False  # a fixed camera shows something new in each of many recordings
-    are_described: bool = False  # and their captions tell what
+    are_predictable: bool = False  # a fixed camera shows something new or steered in each of many recordings
+    are_described: bool = False  # and no controls, but their captions, tell what
     signals: list[Tree] | None = None  # of their controls
     per_second: Sequence[str] = ()  # those that are movements, and so await the rate of the frames
     rates: Sequence[tuple[float, int]] = ()  # of some files: frames a second, and at least how many frames it has
@@ -57,7 +57,7 @@ class Facts:
             of_the_pipeline=held if stored.get("pretrained") else {},
             population=flat.get("batch.population"),
             are_own=recipe != "shapes",
-            are_novel=recipe == "prediction",
+            are_predictable=recipe == "prediction",
             signals=flat.get("controls.signals"),
             rates=[(video.fps, video.frames)],
             aspect=video.width / video.height,
@@ -72,13 +72,16 @@ class Facts:
             return "own_clips", "the clips are your own"
         if default != "recall" or not self.are_own:
             return default, ""
-        if not self.are_novel:
-            return default, "prediction needs many recordings from a fixed camera, each with something new"
-        if self.are_described and not self.signals:
+        if not self.are_predictable:
+            return default, "prediction needs many recordings from a fixed camera, each with something new or steered"
+        if self.are_described:
             return default, "the captions tell what each recording shows, and only its student reads text"
         if _tunes_the_transformer(flat):
             return default, "your settings are for its transformer"
-        return "prediction", "a fixed camera shows something new in each recording (its student reads no text)"
+        return (
+            "prediction",
+            "a fixed camera shows something new or steered in each recording (its student reads no text)",
+        )
 
     def defaults(self, tree: Tree, chosen: Sequence[str]) -> Tree:
         """The values that take the place of the recipe's, in `tree`. None is of a key that the user has `chosen`."""

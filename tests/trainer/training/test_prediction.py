@@ -28,14 +28,14 @@ SHORT = [
 ]
 
 
-def tables(folder, count=20, *, kinds=20, steered=False, frames=20):
+def tables(folder, count=20, *, kinds=20, steered=False, frames=20, moving=True):
     """A block slides past three others, which lie in one of so many ways."""
     Path(folder).mkdir()
     for take in range(count):
         random, pictures = np.random.RandomState(take % kinds), np.full((frames, 64, 64, 3), 90, np.uint8)
         for row, column in random.randint(50, size=(3, 2)):
             pictures[:, row : row + 12, column : column + 12] = random.randint(2, size=3) * 255
-        for place, picture in enumerate(pictures):
+        for place, picture in enumerate(pictures if moving else []):
             picture[take : take + 6, place : place + 6] = 200
         write(Path(folder, f"take_{take}.mp4"), pictures, 12)
         if steered:
@@ -50,7 +50,9 @@ def recipe_of(*overrides):
 def test_it_is_chosen_for_many_recordings_that_each_show_a_fixed_camera_something_new():
     assert recipe_of(novel := tables("novel")) == "prediction"
     assert recipe_of(tables("steered", steered=True), "effort=quick") == "prediction"
-    assert recipe_of(tables("alike", kinds=4, steered=True)) == "recall"
+    assert recipe_of(tables("alike", kinds=4)) == "recall"
+    assert recipe_of(tables("alike_but_steered", kinds=4, steered=True)) == "prediction"
+    assert recipe_of(tables("idle", kinds=4, steered=True, moving=False)) == "recall"
     assert recipe_of(tables("few", 10)) == recipe_of(tables("short", frames=12)) == "recall"
     for take in range(20):
         film(f"panning/{take}.mp4", take, 20)

@@ -28,8 +28,8 @@ LEAST_STILL, LEAST_NOVELTY, LEAST_TOLD = 0.6, 0.4, 0.6
 
 
 class Variety(NamedTuple):
-    is_novel: bool = False  # a fixed camera shows something new in each recording
-    is_described: bool = False  # and the captions tell what
+    is_predictable: bool = False  # a fixed camera shows something new in each recording, or something steered
+    is_described: bool = False  # and no controls, but the captions, tell what
 
 
 class Opening(NamedTuple):
@@ -37,7 +37,7 @@ class Opening(NamedTuple):
     caption: str
 
 
-def variety_of(recordings: Sequence[CaptionedFile], frames: int) -> Variety:
+def variety_of(recordings: Sequence[CaptionedFile], frames: int, is_steered: bool) -> Variety:
     """Those with fewer than that many `frames` cannot be predicted."""
     if len(recordings) < FEWEST_RECORDINGS:
         return Variety()
@@ -46,9 +46,12 @@ def variety_of(recordings: Sequence[CaptionedFile], frames: int) -> Variety:
     if len(whole) < max(FEWEST_READ, 0.75 * len(openings)):
         return Variety()
     clips = [one.frames for one in whole]
-    if still_share(clips) < LEAST_STILL or novelty(clips) < LEAST_NOVELTY:
+    still, is_novel = still_share(clips), novelty(clips) >= LEAST_NOVELTY
+    if still < LEAST_STILL:
         return Variety()
-    return Variety(True, told_share([one.caption for one in whole], traits(clips)) >= LEAST_TOLD)
+    if is_steered:  # where nothing moves, the camera may only be waiting for the player
+        return Variety(is_predictable=is_novel or still < 1)
+    return Variety(is_novel, is_novel and told_share([one.caption for one in whole], traits(clips)) >= LEAST_TOLD)
 
 
 def _openings(recordings: Sequence[CaptionedFile], video: Video) -> Iterator[Opening | None]:
