@@ -14,7 +14,7 @@ from steering import played
 from trainer.data.video.writing import write_mp4
 
 EPISODES, FRAMES, SIDE, FPS = 50, 160, 64, 15
-UNSEEN, HORIZONS = 48, (4, 8, 32)
+UNSEEN, HORIZONS = 192, (4, 8, 32)
 ZOOM = 4  # drawn this much larger, for smooth edges
 LINKS, CUBE = (19, 15, 9), 6
 CUBE_COLOURS = np.array([(215, 45, 40), (40, 175, 70), (45, 85, 220)])

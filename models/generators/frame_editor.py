@@ -20,7 +20,7 @@ OPENING = 5  # frames, from which the sprites are cut
 EDIT_GAIN = 0.4  # on the heads, so that one learning rate suits the whole network
 INERTIA = 4.0  # the log odds, before training, of a sprite's last step against any other
 DETAIL = 0.15  # the deviation of what the network cannot draw, and so takes from a frame that has little noise
-PULL = 0.4  # of the first frame at the start of training, so that errors in what stays still die away
+PULL = 0.85  # of the first frame at the start of training, so that errors in what stays still die away
 LEAK = 0.1  # the slope of the output beyond black and white
 
 
@@ -55,6 +55,7 @@ class FrameEditor(Backbone):
         if self.is_steered:
             self.control_map = ControlMap(CONTROL_HISTORY * controls, fine)
             self.layer_head = _head(fine, (COLOURS + 1) * area)
+            self.colour_key = ColourKey()
         else:
             self.sprite_motion = SpriteMotion()
 
@@ -125,10 +126,12 @@ class FrameEditor(Backbone):
         """The gates are linear, because a sigmoid that has learned to copy never opens again."""
         edits = EDIT_GAIN * self.edit_head(hidden).to(last.dtype)
         paint, erase, restore = edits.unflatten(3, (COLOURS + 2, -1)).split([COLOURS, 1, 1], 3)
+        last, first = self._to_patches(last), self._to_patches(first)
         if self.is_steered:
-            restore = restore + PULL
-        kept = torch.addcmul(paint, self._to_patches(last), 1 - erase - restore)
-        return torch.addcmul(kept, self._to_patches(first), restore)
+            keyed_erase, keyed_restore = self.colour_key(last, first).to(last.dtype).split(1, 3)
+            erase, restore = erase + keyed_erase, restore + keyed_restore + PULL
+        kept = torch.addcmul(paint, last, 1 - erase - restore)
+        return torch.addcmul(kept, first, restore)
 
     def _unet(self, hidden: Tensor, condition: Tensor) -> Tensor:
         condition = F.silu(self.condition_embedding(condition))
@@ -147,6 +150,22 @@ class FrameEditor(Backbone):
     def _to_pixels(self, patches: Tensor) -> Tensor:
         cut = patches.unflatten(4, self.patch).permute(0, 3, 1, 4, 2, 5)
         return cut.reshape(len(patches), COLOURS, GRID * self.patch[0], GRID * self.patch[1])
+
+
+class ColourKey(nn.Module):
+    """Gates for each pixel, from its own colours in the last and the first frame.
+
+    A patch has too few features to cut out an arm pixel by pixel, and would wipe away what lies beside it.
+    """
+
+    def __init__(self, hidden: int = 16) -> None:
+        super().__init__()
+        self.colours = nn.Linear(2 * COLOURS, hidden)
+        self.head = _head(hidden, 2)
+
+    def forward(self, last: Tensor, first: Tensor) -> Tensor:
+        colours = torch.cat((last, first), 3).transpose(3, 4)
+        return self.head(F.relu(self.colours(3 * colours))).transpose(3, 4)
 
 
 class ControlMap(nn.Module):
