@@ -1,6 +1,6 @@
 # @package _global_
 # For a fixed camera whose recordings each show something new or steered. The student edits the frames that it is
-# given, and learns by conditional matching on ever longer rollouts of its own.
+# given, and learns by conditional matching on rollouts of its own.
 defaults:
   - override /generator: frame_editor
   - override /codec: pixels
@@ -29,13 +29,6 @@ objective:
     pasts: 4
     rollouts: 2
     chunks: 4
-  long_rollouts:
-    _target_: trainer.objectives.conditional.ConditionalMatching
-    spaces: [latents]
-    patch: 4
-    pasts: 2
-    rollouts: 2
-    chunks: 12
   first_frames:
     _target_: trainer.objectives.chunk_flow.ChunkFlow
     chunks: 4
@@ -45,14 +38,8 @@ adapt:
   objectives: [next_frame, first_frames]
   updates: 1400
   optimizer: {lr: 5.0e-3, final_lr: 4.0e-3}
-stage:
-  conditional:
-    after: adapt
-    objectives: [conditional, first_frames]
-    updates: 900
-    optimizer: {lr: 4.0e-3, final_lr: 1.5e-3}
-match: {updates: 500, objectives: [long_rollouts, first_frames]}
+match: {updates: 1400, objectives: [conditional, first_frames]}
 optimizer:
-  lr: 1.5e-3
+  lr: 4.0e-3
   matrices: inner|outer|down|up\.|patch_embedding
 eval: {videos: 32}

@@ -44,7 +44,7 @@ def test_what_the_user_sets_wins_on_the_command_line_and_in_a_file(clips, tmp_pa
     config = load_config([steered, "encoder=[pixels,motion]", "adapt.clips=8", "video.fps=5"])
     assert (config.encoder["pixels"].weight, config.objective["frames"].arguments["chunks"]) == (2, 8)
     assert config.video.fps == 5
-    assert "long_rollouts" in load_config([steered, "recipe=prediction"]).objective
+    assert "next_frame" in load_config([steered, "recipe=prediction"]).objective
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_text("# @package _global_\ndefaults: [footage]\nvideo: {fps: 5}\n")
     own = [f"hydra.searchpath=['file://{tmp_path}']", "experiment=mine", steered]

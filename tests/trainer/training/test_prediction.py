@@ -22,8 +22,8 @@ from trainer.storage.files import read_json
 from trainer.update.pasts import RealPasts
 
 SHORT = [
-    *("adapt.updates=2", "stage.conditional.updates=1", "match.updates=1", "encoder@judge=[]", "data.windows=24"),
-    *("objective.next_frame.pasts=2", "objective.conditional.pasts=1", "objective.long_rollouts.pasts=1"),
+    *("adapt.updates=2", "match.updates=2", "encoder@judge=[]", "data.windows=24"),
+    *("objective.next_frame.pasts=2", "objective.conditional.pasts=1"),
     *("eval={videos:4,previews:1,episodes:2}", "run.estimate=false", "wandb.mode=disabled", "run.dir=run"),
 ]
 
