@@ -22,7 +22,7 @@ loss: {prompt_aware: false}
 objective:                # from a damaged past it learns the map, and does not only slide what it sees
   frames: {first_share: 0.25, past_noise: 0.6, past_swap: 0.4}
   first_frames: {chunks: 16}
-  conditional: {chunks: 5, past_noise: 0.4, past_swap: 0.4}
+  conditional: {chunks: 5}
   tether: {weight: 0.0}
 adapt: {updates: 2000, clips: 80, optimizer: {final_lr: 5.0e-4}}
 stage: {conditional: {updates: 60, optimizer: {lr: 5.0e-4, final_lr: 3.0e-4}}}

@@ -30,7 +30,7 @@ objective:
     first_share: 0.5
     past_noise: 0.4       # from a damaged past it learns to find its way back to the footage
     past_swap: 0.25
-  first_frames:
+  first_frames:           # a small student otherwise forgets how to start
     _target_: trainer.objectives.chunk_flow.ChunkFlow
     chunks: 32
     first_share: 1.0
@@ -41,8 +41,6 @@ objective:
     rollouts: 2
     chunks: 3
     distance: energy
-    past_noise: 0.2
-    past_swap: 0.1
     weight: 1.0
   tether:
     _target_: trainer.objectives.tether.Tether

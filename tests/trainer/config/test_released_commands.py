@@ -82,6 +82,7 @@ def test_a_new_run_has_the_last_releases_settings_and_folders(released):
         wanted["match"]["objectives"].remove("frames")
     if wanted["data"]["windows"] or config.data.islands:  # the verdict now predicts held-out recordings
         wanted["eval"] |= {"episodes": 16, "lpips": "timm/vgg16.tv_in1k"}
+        del wanted["objective"]["conditional"]["past_noise"], wanted["objective"]["conditional"]["past_swap"]
     wanted["original"] = config.plain()["original"]  # no run of that release sampled its references
     if "experiment=self_forcing" in released["command"]:  # now as its authors' code has it
         wanted["sampler"]["context_sigma"], wanted["ema"]["bias_corrected"] = 0.00498, False
