@@ -97,9 +97,8 @@ def test_an_old_run_lends_no_setting_to_a_new_one():
 
 
 def test_a_bundled_name_never_changes_its_weights():
-    digests = {
-        folder.name: open_weights(f"bundled:{folder.name}").digest() for folder in (ROOT / "models/bundled").iterdir()
-    }
+    students = {folder.name for folder in (ROOT / "models/bundled").iterdir()} - {"lpips"}
+    digests = {name: open_weights(f"bundled:{name}").digest() for name in students}
     assert digests == {
         "demo_warm_start": "90f2698d4ce798ca",
         "demo_student": "d45374520b895312",

@@ -18,6 +18,10 @@ SETTINGS = (V3 / "overrides.txt").read_text().split()
 CURVES = json.loads((V3 / "curves.json").read_text())
 STEERED = ["data.path=takes", "data.cache=steered_bank"]
 SCENES = ["data.path=films", "data.cache=bank"]
+RELEASED_DEFAULTS = [
+    *("dmd.enabled=true", "encoder.motion.weight=2", "match.objectives=[matching,conditional,frames,tether]"),
+    *("+objective.conditional.past_noise=0.2", "+objective.conditional.past_swap=0.1"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +35,7 @@ def _copies(_isolated):
         ("steered", "steered", [*SETTINGS, *STEERED, "run.dir=steered"]),
         ("steered", "steered", ["resume=steered", "data.cache=steered_bank"]),
         ("scenes", "scenes", [*SETTINGS, *SCENES, "run.dir=scenes"]),
-        ("new", "scenes", [*SETTINGS, *SCENES, "run.dir=new", "dmd.enabled=true"]),  # that release's default
+        ("new", "scenes", [*SETTINGS, *SCENES, "run.dir=new", *RELEASED_DEFAULTS]),
     ],
 )
 def test_a_run_goes_on_along_the_curve_of_its_release(run, curve, command):
