@@ -46,12 +46,14 @@ def variety_of(recordings: Sequence[CaptionedFile], frames: int, is_steered: boo
     if len(whole) < max(FEWEST_READ, 0.75 * len(openings)):
         return Variety()
     clips = [one.frames for one in whole]
-    still, is_novel = still_share(clips), novelty(clips) >= LEAST_NOVELTY
+    still = still_share(clips)
     if still < LEAST_STILL:
         return Variety()
     if is_steered:  # where nothing moves, the camera may only be waiting for the player
-        return Variety(is_predictable=is_novel or still < 1)
-    return Variety(is_novel, is_novel and told_share([one.caption for one in whole], traits(clips)) >= LEAST_TOLD)
+        return Variety(is_predictable=still < 1 or novelty(clips) >= LEAST_NOVELTY)
+    if novelty(clips) < LEAST_NOVELTY:
+        return Variety()
+    return Variety(True, told_share([one.caption for one in whole], traits(clips)) >= LEAST_TOLD)
 
 
 def _openings(recordings: Sequence[CaptionedFile], video: Video) -> Iterator[Opening | None]:
