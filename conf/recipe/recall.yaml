@@ -28,8 +28,8 @@ objective:
     chunks: ${adapt.clips}
     levels: ${adapt.levels}
     first_share: 0.5
-    past_noise: 0.4       # from a damaged past it learns to find its way back to the footage
-    past_swap: 0.25
+    past_noise: 0.0
+    past_swap: 0.25       # from a damaged past it learns to find its way back to the footage
   first_frames:           # a small student otherwise forgets how to start
     _target_: trainer.objectives.chunk_flow.ChunkFlow
     chunks: 32

@@ -80,6 +80,7 @@ def test_a_new_run_has_the_last_releases_settings_and_folders(released):
         wanted["dmd"]["enabled"] = False  # and the parts that won nothing are gone
         del wanted["encoder"]["dinov2"], wanted["encoder"]["motion"]
         wanted["match"]["objectives"].remove("frames")
+        wanted["objective"]["frames"]["past_noise"] = 0.0
     if wanted["data"]["windows"] or config.data.islands:  # the verdict now predicts held-out recordings
         wanted["eval"] |= {"episodes": 16, "lpips": "timm/vgg16.tv_in1k"}
         del wanted["objective"]["conditional"]["past_noise"], wanted["objective"]["conditional"]["past_swap"]

@@ -21,6 +21,7 @@ SCENES = ["data.path=films", "data.cache=bank"]
 RELEASED_DEFAULTS = [
     *("dmd.enabled=true", "encoder.motion.weight=2", "match.objectives=[matching,conditional,frames,tether]"),
     *("+objective.conditional.past_noise=0.2", "+objective.conditional.past_swap=0.1"),
+    "objective.frames.past_noise=0.4",
 ]
 
 
