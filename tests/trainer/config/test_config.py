@@ -89,9 +89,10 @@ def test_a_slip_gets_one_message(capsys, override, message):
 
 
 def test_a_slip_does_not_wait_for_torch():
-    code = "import sys, train\ntry: train.main(['experiment=smoke', 'batch.gradient=999'])\n"
+    code = f"import sys\nsys.path.insert(0, {str(ROOT)!r})\nimport train\n"
+    code += "try: train.main(['experiment=smoke', 'batch.gradient=999'])\n"
     code += "except SystemExit: print('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT).stdout == "False\n"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 
 
 def test_geometry_is_checked_against_the_ranks():
